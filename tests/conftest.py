@@ -60,3 +60,11 @@ def own_sandbox(tmp_path):
     folder = tmp_path / "own" / "sandbox"
     yield lambda shards=1: control.start(folder, shards, ends_with_caller=True)
     control.stop(folder)
+
+
+@pytest.fixture
+def built(project):
+    """The standard stream on an adopted table, with 100 events in its models."""
+    project.with_stream(adopted=True).build()
+    project.send(100)
+    return project

@@ -16,7 +16,7 @@ from streambuild.errors import Diagnostic, Refused
 from streambuild.events import Event
 from streambuild.planner.gates import Approval, closed_gates, require_open
 from streambuild.planner.plan import Plan
-from streambuild.workspace.core import Run, Workspace
+from streambuild.workspace import Run, Workspace
 
 
 def output_format() -> str | None:

@@ -111,9 +111,9 @@ def _compiled(root: Path, overrides: Overrides) -> Graph:
 
 
 def _check(root: Path, overrides: Overrides, graph: Graph, directory: Path) -> dict[str, str]:
+    from streambuild.checks.compile_check.report import check_project
     from streambuild.compiler.lineage import project_lineage
-    from streambuild.workspace.core import Workspace
-    from streambuild.workspace.quality.compile_check import check_project
+    from streambuild.workspace import Workspace
 
     result = check_project(Workspace(root, overrides, compiled=graph))
     if result.problems:

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from streambuild.actions import builds
 from streambuild.cli import options
 from streambuild.cli.applying import carry_out, output_format, require_unattended
 from streambuild.cli.output import print_diagnostics, print_json, say
@@ -13,8 +14,7 @@ from streambuild.errors import StreamBuildError
 from streambuild.planner.gates import Approval
 from streambuild.planner.plan import Plan
 from streambuild.planner.request import BuildRequest
-from streambuild.workspace import builds
-from streambuild.workspace.core import Workspace
+from streambuild.workspace import Workspace
 
 _request_options = options.combined(
     options.select_option,

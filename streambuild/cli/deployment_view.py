@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import click
 
+from streambuild.checks.audits import AuditResult
 from streambuild.cli.output import print_table, say, styled
 from streambuild.cli.plan_view import diff_lines
+from streambuild.deployments.diff import ColumnTotals, DeploymentDiff, ModelComparison
+from streambuild.deployments.inventory import DeploymentDetail, DeploymentSummary
+from streambuild.deployments.readiness import Readiness
 from streambuild.wording import counted, format_time
-from streambuild.workspace.deployments.diff import ColumnTotals, DeploymentDiff, ModelComparison
-from streambuild.workspace.deployments.inventory import DeploymentDetail, DeploymentSummary
-from streambuild.workspace.deployments.readiness import Readiness
-from streambuild.workspace.quality.audits import AuditResult
 
 _COLORS = {"active": "green", "staged": "cyan", "outdated": "yellow", "incomplete": "red"}
 _COLORS |= {"stopped": "red", "missing": "red", "passed": "green", "failed": "red", "error": "red"}

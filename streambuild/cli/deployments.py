@@ -2,16 +2,16 @@
 
 import click
 
+from streambuild.actions import deployments as plans
 from streambuild.cli import deployment_view, options
 from streambuild.cli.applying import carry_out, require_unattended
 from streambuild.cli.output import print_json, say
 from streambuild.cli.plan_view import print_plan
+from streambuild.deployments.diff import diff_deployments
+from streambuild.deployments.inventory import list_deployments, show_deployment
+from streambuild.deployments.readiness import audit_deployment
 from streambuild.planner.gates import Approval
-from streambuild.workspace.core import Workspace
-from streambuild.workspace.deployments import plans
-from streambuild.workspace.deployments.diff import diff_deployments
-from streambuild.workspace.deployments.inventory import list_deployments, show_deployment
-from streambuild.workspace.deployments.readiness import audit_deployment
+from streambuild.workspace import Workspace
 
 _id_argument = click.argument("deployment_id", metavar="ID")
 _reading_options = options.combined(options.json_option, options.with_workspace)

@@ -8,7 +8,7 @@ import click
 from streambuild.cli import options
 from streambuild.cli.output import notify, print_diagnostics, say
 from streambuild.errors import StreamBuildError
-from streambuild.workspace.core import Workspace
+from streambuild.workspace import Workspace
 
 
 @click.command()
@@ -29,9 +29,9 @@ def dev(workspace: Workspace, ui_host: str, ui_port: int) -> None:
     \b
       streambuild dev --sandbox
     """
-    from streambuild.ui.live_project import LiveProject
-    from streambuild.ui.server import address_of, listen, serve
-    from streambuild.ui.visit import Site
+    from streambuild.server.live_project import LiveProject
+    from streambuild.server.server import address_of, listen, serve
+    from streambuild.server.visit import Site
 
     with listen(ui_host, ui_port) as listener:
         project = LiveProject(workspace.root, workspace.overrides)

@@ -2,14 +2,14 @@
 
 import click
 
+from streambuild.checks.doctor.report import diagnose, plan_fix
+from streambuild.checks.status.report import read_status
 from streambuild.cli.applying import apply_plan, carry_out
 from streambuild.cli.health_view import print_diagnosis, print_status
 from streambuild.cli.options import json_option, with_recovery_workspace
 from streambuild.cli.output import print_json, say
 from streambuild.planner.gates import Approval
-from streambuild.workspace.core import Workspace
-from streambuild.workspace.health.doctor import diagnose, plan_fix
-from streambuild.workspace.health.status import read_status
+from streambuild.workspace import Workspace
 
 
 @click.command()

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import click
 
+from streambuild.checks.doctor.findings import Diagnosis
+from streambuild.checks.shards import Problem
+from streambuild.checks.status.models import ModelStatus
+from streambuild.checks.status.report import Status
+from streambuild.checks.status.sources import SourceStatus
 from streambuild.cli.output import pasteable, print_table, say, styled
 from streambuild.wording import counted
-from streambuild.workspace.health.findings import Diagnosis
-from streambuild.workspace.health.model_status import ModelStatus
-from streambuild.workspace.health.source_status import SourceStatus
-from streambuild.workspace.health.status import Status
-from streambuild.workspace.shards import Problem
 
 _COLORS = {"ok": "green", "warning": "yellow", "error": "red"}
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import click
 
+from streambuild.checks.audits import audits_pass, run_audits
+from streambuild.checks.sql_tests.report import run_tests
+from streambuild.checks.verify import report as verifying
 from streambuild.cli.options import json_option, select_option, with_workspace
 from streambuild.cli.output import print_json, say
 from streambuild.cli.quality_view import print_audit, print_test, print_verification
 from streambuild.wording import counted
-from streambuild.workspace.core import Workspace
-from streambuild.workspace.quality import verify as verifying
-from streambuild.workspace.quality.audits import audits_pass, run_audits
-from streambuild.workspace.quality.sql_tests import run_tests
+from streambuild.workspace import Workspace
 
 
 @click.command()

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import click
 
+from streambuild.checks.audits import AuditResult
+from streambuild.checks.sql_tests.report import DifferingRow, RowDiff, SqlTestResult
+from streambuild.checks.verify.report import BucketDifference, ModelVerification, Verification
 from streambuild.cli.options import command_line
 from streambuild.cli.output import print_diagnostics, say, styled
 from streambuild.wording import counted
-from streambuild.workspace.quality.audits import AuditResult
-from streambuild.workspace.quality.sql_tests import DifferingRow, RowDiff, SqlTestResult
-from streambuild.workspace.quality.verify import BucketDifference, ModelVerification, Verification
 
 _LABELS = {
     "passed": ("pass", "green"), "failed": ("FAIL", "red"), "error": ("ERROR", "red"),

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import click
 
+from streambuild.actions import queries
 from streambuild.cli import options
 from streambuild.cli.output import notify, print_json, print_table
 from streambuild.wording import counted
-from streambuild.workspace import queries
-from streambuild.workspace.core import Workspace
+from streambuild.workspace import Workspace
 
 _MOST_ROWS_SHOWN = 1000
 _NUMBER = re.compile(r"(Nullable\(|LowCardinality\()*(U?Int|Float|Decimal)")

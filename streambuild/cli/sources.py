@@ -4,13 +4,13 @@ from pathlib import Path
 
 import click
 
+from streambuild.actions import producing, sources
 from streambuild.cli import options
 from streambuild.cli.applying import ask, carry_out, require_unattended
 from streambuild.cli.output import print_json, say
 from streambuild.planner.gates import Approval
 from streambuild.wording import counted
-from streambuild.workspace import producing, sources
-from streambuild.workspace.core import Workspace
+from streambuild.workspace import Workspace
 
 _change_options = options.combined(
     click.argument("name"),

@@ -1,1 +1,1 @@
-"""All network I/O with ClickHouse and Kafka."""
+"""Talks to ClickHouse and Kafka."""

@@ -1,6 +1,6 @@
 """`deployment diff` compares SQL, columns and merged data."""
 
-from streambuild.workspace.deployments import diff as deployment_diff
+from streambuild.deployments import diff as deployment_diff
 from tests.deployments.shop import PARSED, TOTALS_FILE
 
 

@@ -15,7 +15,7 @@ from streambuild.cli.main import program
 from streambuild.project.settings import Overrides
 from streambuild.warehouse.client import Client
 from streambuild.warehouse.kafka import BrokerUnreachable, read_offsets
-from streambuild.workspace.core import Workspace
+from streambuild.workspace import Workspace
 from tests.harness.waiting import wait_until
 
 KEYS = 7

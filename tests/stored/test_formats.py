@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from streambuild.actions import runs
 from streambuild.catalog import FORMAT_VERSION
-from streambuild.workspace import runs
 from tests.stored.capture import DEPLOYMENTS, declare
 
 

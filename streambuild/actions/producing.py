@@ -1,0 +1,47 @@
+"""Sends the lines of a JSON Lines file to a source's topic."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from streambuild.actions.sources import managed_source
+from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
+from streambuild.warehouse import kafka
+from streambuild.workspace import Workspace
+
+
+def count_messages(file: Path) -> int:
+    """Reads the whole file, so that a bad line is found before any is sent."""
+    return sum(1 for _ in _messages(file))
+
+
+def produce(workspace: Workspace, name: str, file: Path) -> int:
+    source = managed_source(workspace, name)
+    count_messages(file)
+    return kafka.produce(source, _messages(file))
+
+
+def _messages(file: Path) -> Iterator[bytes]:
+    try:
+        with file.open("rb") as start:
+            encoding = "utf-16" if start.read(2) in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        with file.open(encoding=encoding) as lines:
+            for number, line in enumerate(lines, 1):
+                if text := line.strip():
+                    _require_json(text, file, number)
+                    yield text.encode()
+    except UnicodeError:
+        raise StreamBuildError(f"{file} is not UTF-8 text.", "Save it as UTF-8.") from None
+    except OSError as error:
+        raise StreamBuildError(f"Cannot read {file}: {error.strerror}.") from None
+
+
+def _require_json(text: str, file: Path, number: int) -> None:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError) as error:
+        hint = "The file must be JSON Lines: one whole message on each line. Nothing was sent."
+        cause, column = getattr(error, "msg", "nested too deeply"), getattr(error, "colno", None)
+        raise ProjectError(
+            [Diagnostic(f"This line is not JSON: {cause}.", str(file), number, column, hint, text[:200])]
+        ) from None

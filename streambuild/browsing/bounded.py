@@ -1,0 +1,73 @@
+"""A workspace for a front end that stays open and only looks."""
+
+import time
+from functools import cached_property
+
+from streambuild.browsing.reading import BoundedClient
+from streambuild.compiler.graph import Graph
+from streambuild.errors import StreamBuildError
+from streambuild.executor.lock import Holder, read_holder
+from streambuild.project.settings import Connection, Overrides
+from streambuild.sandbox import control
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.client import Unreachable as Unreachable
+from streambuild.workspace import Workspace
+
+# In seconds. A client remembers the server's version and settings, which an upgrade changes.
+_CLIENT_LIFE = 60
+# Requests that queued behind a server that does not answer share its one timeout.
+_FAILURE_LIFE = 1
+
+
+class SandboxStopped(StreamBuildError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The sandbox is not running.", "Start it in the sidebar, or with `streambuild sandbox up`."
+        )
+
+
+class ClientPool:
+    """Clients whose queries end within `seconds`. Connecting costs more than most of what a page asks."""
+
+    def __init__(self, seconds: int) -> None:
+        self.seconds = seconds
+        self._kept: list[tuple[float, Connection, str, Client | Unreachable]] = []
+
+    def connect(self, connection: Connection, database: str) -> Client:
+        self._kept = kept = [entry for entry in self._kept if entry[0] > time.monotonic()]
+        found = next((entry[3] for entry in kept if entry[1:3] == (connection, database)), None)
+        if found is None:
+            try:
+                found, life = BoundedClient(connection, database, self.seconds), _CLIENT_LIFE
+            except Unreachable as error:
+                found, life = error, _FAILURE_LIFE
+            self._kept.append((time.monotonic() + life, connection, database, found))
+        if isinstance(found, Unreachable):
+            raise found
+        return found
+
+
+class BoundedWorkspace(Workspace):
+    """Every query is bounded in time, whichever use case sends it."""
+
+    def __init__(self, graph: Graph, overrides: Overrides, pool: ClientPool) -> None:
+        super().__init__(graph.settings.root, overrides, compiled=graph)
+        self.pool = pool
+
+    @cached_property
+    def sandbox(self) -> control.Sandbox | None:
+        """Never starts it: an open page must not undo `sandbox down`."""
+        if not self.compiled.settings.sandbox:
+            return None
+        if running := control.find(control.project_folder(self.root)):
+            return running
+        raise SandboxStopped
+
+    def connect(self, connection: Connection, database: str) -> Client:
+        return self.pool.connect(connection, database)
+
+
+def current_writer(workspace: Workspace) -> Holder | None:
+    """Asks every shard, so it also fails if one is down."""
+    holders = [read_holder(client) for client in workspace.clients]
+    return next((holder for holder in holders if holder and holder.is_alive), None)

@@ -1,0 +1,190 @@
+"""A model against the warehouse: how it differs, what it holds, and what its edited SQL would give."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, zip_longest
+
+from streambuild.browsing import statements
+from streambuild.browsing.reading import read_cells
+from streambuild.catalog import Column
+from streambuild.checks.shards import Shard, reach_shards
+from streambuild.checks.status.models import ModelStatus, model_statuses
+from streambuild.compiler.graph import Graph, Model
+from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
+from streambuild.planner.difference import column_diff, sql_diff, why_changed
+from streambuild.planner.layout import Layout
+from streambuild.project.source_tables import source_table
+from streambuild.project.sources import AdoptedSource, KafkaSource, Source
+from streambuild.sql.ddl import column_list
+from streambuild.sql.query import Binding, Reference, subquery
+from streambuild.sql.quoting import identifier
+from streambuild.warehouse.blame import blame_query
+from streambuild.warehouse.client import ServerError
+from streambuild.workspace import Workspace
+
+SHOWN_ROWS = 50
+SAMPLED_ROWS = 1000
+_LONGEST_PREVIEW = 1 << 21
+
+
+@dataclass(frozen=True)
+class Difference:
+    status: ModelStatus
+    columns: tuple[str, ...]
+    sql: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Sample:
+    columns: tuple[Column, ...]
+    rows: list[list[str | None]]
+    # There were more rows than are shown.
+    truncated: bool
+    # How many were read. Their rows are listed side by side, not combined.
+    shards: int
+    # For a preview: the sources that were sampled, and the inputs that were read whole.
+    sampled: tuple[str, ...] = ()
+    whole: tuple[str, ...] = ()
+    # The columns that the live model lacks. They come first, since they are what the edit is about.
+    fresh: tuple[Column, ...] = ()
+
+
+def model_states(workspace: Workspace) -> dict[str, ModelStatus]:
+    """What `status` says of each model, without measuring sources or waiting for a broker."""
+    return _states(reach_shards(workspace)[0])
+
+
+def difference(workspace: Workspace, model: Model) -> Difference:
+    shards = reach_shards(workspace)[0]
+    status = _states(shards)[model.name]
+    built = (shard.layout.live[model.name].definition for shard in shards if model.name in shard.layout.live)
+    old = next((each for each in built if each.fingerprint != model.fingerprint), None)
+    if old is None:
+        return Difference(status, (), ())
+    return Difference(
+        status, column_diff(old.columns, model.columns), sql_diff(old, model.query.text, model.storage)
+    )
+
+
+def live_rows(workspace: Workspace, name: str) -> Sample | None:
+    """Some rows of a model or source, merged as readers see them. None if it is not built."""
+    columns: tuple[Column, ...] = ()
+    found: list[list[list[str | None]]] = []
+    for client, layout in zip(workspace.clients, workspace.layouts(), strict=True):
+        source = layout.graph.sources.get(name)
+        relation = layout.catalog.relations.get(source_table(source)) if source else layout.live.get(name)
+        if relation is None or (found and not layout.is_sharded(name)):
+            continue
+        storage = None if source else relation.definition.storage
+        rows = client.ddl.name(relation.name) + (" FINAL" if storage and storage.collapses else "")
+        spans_shards = not source and not storage and layout.graph.settings.cluster
+        if spans_shards:
+            rows = layout.bind_reader(Reference("ref", name, None, 0, 0)).sql
+        columns = columns or relation.columns
+        found.append(read_cells(client, rows, columns, SHOWN_ROWS + 1))
+        if spans_shards:
+            break
+    return Sample(columns, *_from_each(found), len(found)) if found else None
+
+
+def preview(workspace: Workspace, model: Model) -> Sample:
+    """Runs the SQL as written, upstream edits included, on the rows that landed last. It writes nothing."""
+    layouts = workspace.layouts()
+    live = layouts[0].live.get(model.name)
+    fresh = tuple(column for column in model.columns if live and column not in live.definition.columns)
+    columns = tuple(dict.fromkeys([*fresh, *model.columns]))
+    found = []
+    for client, layout in zip(workspace.clients, layouts, strict=True):
+        trial = _Trial(layout)
+        try:
+            found.append(read_cells(client, trial.select(model), columns, SHOWN_ROWS + 1))
+        except ServerError as error:
+            raise ProjectError([_blame(layout.graph, model, error)]) from None
+        if not layout.is_sharded(model.name):
+            break
+    sampled, whole = tuple(sorted(trial.sampled)), tuple(sorted(trial.whole))
+    return Sample(columns, *_from_each(found), len(found), sampled, whole, fresh)
+
+
+class NothingLanded(StreamBuildError):
+    def __init__(self, source: str) -> None:
+        super().__init__(f"The source `{source}` has not been built, so there are no rows to preview on.")
+        self.source = source
+
+
+class _Trial:
+    """One SELECT that reaches from a model up to samples of its sources."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.sampled: set[str] = set()
+        self.whole: set[str] = set()
+
+    def select(self, model: Model) -> str:
+        graph = self.layout.graph
+        above = graph.upstream([model.name])
+        edited = graph.downstream(
+            name
+            for name in above & graph.models.keys()
+            if why_changed(self.layout, graph.models[name], self.layout.live.get(name))
+        )
+        # Driving inputs are worked out from the sample; other inputs only where the live table is outdated.
+        needed = {model.name}
+        for each in reversed(list(graph.models.values())):
+            if each.name in needed:
+                needed |= {name for name in each.inputs if name == each.driving or name in edited}
+        selects: dict[str, str] = {}
+
+        def bind(reference: Reference, reader: Model) -> Binding:
+            name = reference.name
+            drives = name == reader.driving and reference.ref_type is None
+            if name in graph.sources:
+                return self._bind_source(graph.sources[name], reader, drives)
+            if drives or name in edited:
+                return Binding(selects[name], graph.models[name].relation, final=False)
+            self.whole.add(name)
+            table = identifier(self.layout.catalog.database, self.layout.live[name].name)
+            return Binding(table, graph.models[name].relation)
+
+        for name, each in graph.models.items():
+            if name in needed:
+                selects[name] = subquery(each.query.render(partial(bind, reader=each)))
+                if len(selects[name]) > _LONGEST_PREVIEW:
+                    raise StreamBuildError("Too many edited models lead here to preview them in one query.")
+        return selects[model.name]
+
+    def _bind_source(self, source: Source, reader: Model, drives: bool) -> Binding:
+        relation = self.layout.catalog.relations.get(source_table(source))
+        if relation is None:
+            raise NothingLanded(source.name)
+        table = identifier(self.layout.catalog.database, relation.name)
+        if not drives:
+            self.whole.add(source.name)
+            return self.layout.bind_source(source, table, reader.query)
+        self.sampled.add(source.name)
+        order = ["_replay_landed_at", "_replay_offset"] if isinstance(source, KafkaSource) else []
+        if isinstance(source, AdoptedSource):
+            order = [source.roles["_replay_timestamp"]]
+        columns = column_list(column.name for column in relation.columns)
+        return self.layout.bind_source(
+            source, statements.latest(table, order, SAMPLED_ROWS, columns), reader.query
+        )
+
+
+def _blame(graph: Graph, model: Model, error: ServerError) -> Diagnostic:
+    """The nearest model that holds the name which the server complains of."""
+    above = graph.upstream([model.name])
+    suspects = [each for each in reversed(list(graph.models.values())) if each.name in above]
+    found = [blame_query(error, "The preview fails", each) for each in suspects]
+    return next((each for each in found if each.column), found[0])
+
+
+def _states(shards: Sequence[Shard]) -> dict[str, ModelStatus]:
+    return {status.name: status for status in model_statuses(shards, (), [{}] * len(shards))}
+
+
+def _from_each(shards: Sequence[list[list[str | None]]]) -> tuple[list[list[str | None]], bool]:
+    """Takes turns, so that no shard crowds the others out."""
+    rows = [row for row in chain.from_iterable(zip_longest(*shards)) if row is not None]
+    return rows[:SHOWN_ROWS], len(rows) > SHOWN_ROWS

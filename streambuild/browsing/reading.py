@@ -1,0 +1,85 @@
+"""Reads rows for a person to look at. Every query here is bounded in rows and in time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from streambuild.browsing import statements
+from streambuild.catalog import Column
+from streambuild.errors import StreamBuildError
+from streambuild.project.settings import Connection
+from streambuild.warehouse.client import Client, Row, ServerError, Settings
+
+_LOOKING: Settings = {"readonly": 2, "max_rows_to_read": 2_000_000_000}
+
+
+class BoundedClient(Client):
+    """The server ends each of its queries after `seconds`, and it stops waiting soon after."""
+
+    def __init__(self, connection: Connection, database: str, seconds: int) -> None:
+        super().__init__(connection, database, read_timeout=seconds + 3)
+        self._own |= {"max_execution_time": seconds}
+
+    def raw(
+        self, sql: str, format: str | None, settings: Settings | None = None, query_id: str | None = None
+    ) -> bytes:
+        try:
+            return super().raw(sql, format, settings, query_id)
+        except ServerError as error:
+            if error.name != "UNKNOWN_DATABASE":
+                raise
+        # It lives long enough to see its database dropped, after which even `SELECT 1` fails.
+        self.leave_database()
+        return super().raw(sql, format, settings, query_id)
+
+
+@dataclass(frozen=True)
+class Message:
+    shard: int
+    partition: int
+    offset: int
+    # Milliseconds since 1970.
+    sent: int | None
+    landed: int
+    key: str
+    value: str
+    # Of the whole value, in bytes.
+    size: int
+    headers: list[list[str]]
+    error: str
+
+    @property
+    def position(self) -> tuple[int, int, int]:
+        return self.landed, self.partition, self.offset
+
+    @property
+    def is_cut(self) -> bool:
+        return self.size > statements.LONGEST_MESSAGE
+
+
+def read_cells(client: Client, rows: str, columns: Sequence[Column], limit: int) -> list[list[str | None]]:
+    found = _look(
+        client, statements.cells(rows, columns, limit), "Use `streambuild query`, which has no limit."
+    )
+    return [list(row.values()) for row in found]
+
+
+def read_messages(
+    client: Client, shard: int, table: str, wanted: statements.MessageFilter, start: Sequence[int], limit: int
+) -> list[Message]:
+    sql = statements.messages(client.ddl.name(table), wanted, start, limit)
+    return [Message(shard, **row) for row in _look(client, sql, "Narrow it to a partition and some offsets.")]
+
+
+def read_throughput(client: Client, table: str, time: str, rejected: str, since: int, step: int) -> list[Row]:
+    return _look(client, statements.throughput(client.ddl.name(table), time, rejected, since, step), None)
+
+
+def _look(client: Client, sql: str, hint_if_slow: str | None) -> list[Row]:
+    try:
+        return client.rows(sql, _LOOKING)
+    except ServerError as error:
+        if error.name in ("TIMEOUT_EXCEEDED", "TOO_SLOW", "TOO_MANY_ROWS"):
+            raise StreamBuildError(
+                "This takes longer than a page may wait, or reads too many rows.", hint_if_slow
+            ) from None
+        raise ServerError(error.summary, error.name, error.diagnostics[0].hint) from None

@@ -1,0 +1,1 @@
+"""The commands that judge a project or a warehouse and change nothing."""

@@ -1,0 +1,143 @@
+"""`compile --check`: has a throwaway ClickHouse judge the project. No target or broker is touched."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from streambuild.catalog import Catalog, Storage
+from streambuild.checks.audits import diagnose_audit
+from streambuild.checks.compile_check.empty_build import EmptyBuild, NeedsTarget
+from streambuild.checks.throwaway import throwaway_sandbox
+from streambuild.compiler.graph import Audit, Graph, Model
+from streambuild.errors import Diagnostic, StreamBuildError
+from streambuild.planner.layout import Layout
+from streambuild.project.sources import AdoptedSource, FileSource, KafkaSource, Source
+from streambuild.sql import landing, names
+from streambuild.sql.query import Binding, Query, Reference
+from streambuild.sql.quoting import identifier
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.kafka import is_security_setting
+from streambuild.warehouse.lookups import describe_file
+from streambuild.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    problems: tuple[Diagnostic, ...]
+    # Model to the reason why it, or a part of it, could not be checked.
+    unchecked: Mapping[str, str]
+
+
+def check_project(workspace: Workspace) -> CheckResult:
+    graph = workspace.compiled
+    with throwaway_sandbox() as sandbox:
+        client = Client(sandbox.connections[0], "streambuild_check")
+        client.execute(f"CREATE DATABASE {identifier(client.database)}")
+        client.enter_database("Atomic")
+        return _Checker(graph, client, sandbox.broker).run()
+
+
+class _Checker:
+    def __init__(self, graph: Graph, client: Client, broker: str) -> None:
+        self.graph = graph
+        self.broker = broker
+        self.trial = EmptyBuild(client)
+        self.layout = Layout(graph, Catalog(database=client.database, version=client.version, now=0))
+        # Input to why its columns are not known.
+        self.unknown: dict[str, str] = {}
+        self.unchecked: dict[str, str] = {}
+        # Models whose table has another engine here, which would refuse FINAL.
+        self.stood_in: set[str] = set()
+
+    def run(self) -> CheckResult:
+        models = self.graph.models
+        with ThreadPoolExecutor(4) as pool:
+            found = list(pool.map(self._create_source, self.graph.sources.values()))
+            # Each model declares its columns, so a mistake in one hides none in its readers.
+            found += pool.map(self._create_table, models.values())
+            found += pool.map(self._check_model, models.values())
+            found += pool.map(self._check_audit, self.graph.audits)
+        problems = dict.fromkeys(problem for each in found for problem in each)
+        return CheckResult(
+            tuple(
+                sorted(problems, key=lambda problem: (problem.file, problem.line or 0, problem.column or 0))
+            ),
+            {name: self.unchecked[name] for name in models if name in self.unchecked},
+        )
+
+    def _create_source(self, source: Source) -> list[Diagnostic]:
+        ddl, table = self.trial.ddl, names.raw(source.name)
+        if isinstance(source, KafkaSource):
+            return list(self._create_managed(source))
+        if isinstance(source, FileSource):
+            try:
+                columns = describe_file(self.trial.client, source)[1]
+                self.trial.client.execute(ddl.create_table(table, columns, Storage()))
+            except StreamBuildError as failure:
+                self.unknown[source.name] = f"the source `{source.name}`, which it reads, has an error"
+                return [
+                    found if found.file else replace(found, file=source.file, line=source.line)
+                    for found in failure.diagnostics
+                ]
+            return []
+        kind = "adopted" if isinstance(source, AdoptedSource) else "PostgreSQL"
+        self.unknown[source.name] = (
+            f"the columns of the {kind} table behind `{source.name}` are unknown offline"
+        )
+        return []
+
+    def _create_managed(self, source: KafkaSource) -> Iterator[Diagnostic]:
+        ddl, name, columns = self.trial.ddl, source.name, landing.LANDING_COLUMNS
+        self.trial.client.execute(ddl.create_table(names.raw(name), columns, landing.landing_storage(None)))
+        with_ttl = ddl.create_table(names.work("", "ttl", name), columns, landing.landing_storage(source.ttl))
+        if (error := self.trial.attempt(with_ttl)) and "No such " not in error.message:
+            yield Diagnostic(f"The TTL of `{name}` is not valid: {error.summary}", source.file, source.line)
+        # On the throwaway broker, and with no view to start its consumer.
+        settings = replace(source, broker_list=self.broker).engine_settings("check")
+        settings = {key: value for key, value in settings.items() if not is_security_setting(key)}
+        error = self.trial.attempt(
+            ddl.create_linked_table(names.kafka(name), landing.kafka_definition(settings))
+        )
+        if error and error.name == "UNKNOWN_SETTING":
+            yield Diagnostic(
+                f"The settings of `{name}` are not valid: {error.summary}", source.file, source.line
+            )
+
+    def _create_table(self, model: Model) -> list[Diagnostic]:
+        problems = []
+        try:
+            problems += self.trial.create_table(model) if model.storage else []
+        except NeedsTarget as reason:
+            self.unchecked[model.name] = str(reason)
+        if problems or model.name in self.unchecked:
+            self.stood_in.add(model.name)
+        if not self.trial.create_stand_in(model):
+            self.unknown[model.name] = f"`{model.name}`, which it reads, has a wrong column type"
+        return problems
+
+    def _check_model(self, model: Model) -> list[Diagnostic]:
+        try:
+            select = self._render(model.query)
+            return self.trial.check_query(model, select, has_table=model.name not in self.unknown)
+        except NeedsTarget as reason:
+            self.unchecked[model.name] = str(reason)
+            return self.trial.check_types(model)
+
+    def _check_audit(self, audit: Audit) -> list[Diagnostic]:
+        try:
+            errors = list(self.trial.mistakes_in(self._render(audit.query)))
+        except NeedsTarget:
+            return []
+        return [diagnose_audit(self.graph, audit, error) for error in errors]
+
+    def _render(self, query: Query) -> str:
+        def bind(reference: Reference) -> Binding:
+            if reference.name in self.unknown:
+                raise NeedsTarget(self.unknown[reference.name])
+            if source := self.graph.sources.get(reference.name):
+                return self.layout.bind_source(source, self.trial.ddl.name(names.raw(source.name)))
+            relation = self.graph.models[reference.name].relation
+            final = False if reference.name in self.stood_in else None
+            return Binding(self.trial.ddl.name(relation), relation, final)
+
+        return query.render(bind)

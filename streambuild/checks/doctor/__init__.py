@@ -1,0 +1,1 @@
+"""`doctor`: what has come apart, each with its cure. Start at report.py."""

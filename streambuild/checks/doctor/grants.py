@@ -1,0 +1,90 @@
+"""The privileges that a build needs, and which of them the connected user lacks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from streambuild.compiler.graph import Graph
+from streambuild.executor.holds import FIRST_VERSION_WITH_STOP
+from streambuild.project.sources import AdoptedSource, KafkaSource, PostgresSource
+from streambuild.sql.quoting import identifier
+from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.inspect import read_database_engine, read_table_engine
+
+_ON_THE_DATABASE = {
+    "SELECT, INSERT": "to replay history",
+    "CREATE TABLE, CREATE VIEW, DROP TABLE, DROP VIEW": "to build and swap tables",
+    "ALTER TABLE, ALTER VIEW, TRUNCATE, OPTIMIZE, SYSTEM MERGES": "to take snapshots and catch up",
+}
+_SYSTEM_TABLES = {
+    "detached_tables": "to see held sources",
+    "parts": "to replay in chunks",
+    "processes": "to wait for running inserts",
+    "mutations": "to see which tables were changed by hand",
+    "disks": "to check free space",
+    "clusters": "to count replicas",
+    "server_settings": "to read the drop size limit",
+}
+
+
+@dataclass(frozen=True)
+class Grant:
+    # What follows GRANT, such as `SELECT ON system.parts`.
+    privilege: str
+    purpose: str
+
+
+def missing_grants(client: Client, graph: Graph) -> list[Grant] | None:
+    """None where the server cannot be asked: CHECK GRANT came with 24.12."""
+    try:
+        return [grant for grant in _needed(client, graph) if not _is_granted(client, grant)]
+    except ServerError as error:
+        if error.name != "SYNTAX_ERROR":
+            raise
+        return None
+
+
+def _is_granted(client: Client, grant: Grant) -> bool:
+    # The statement takes no FORMAT clause.
+    return client.raw(f"CHECK GRANT {grant.privilege}", None, {"default_format": "TSV"}).strip() == b"1"
+
+
+def _needed(client: Client, graph: Graph) -> Iterator[Grant]:
+    database = f"{identifier(client.database)}.*"
+    kinds = {type(source) for source in graph.sources.values()}
+    tables = dict(_SYSTEM_TABLES)
+    engines = {"MergeTree", "SummingMergeTree", "Null"}
+    engines |= {
+        model.storage.engine.partition("(")[0].strip() for model in graph.models.values() if model.storage
+    }
+    if (database_engine := read_database_engine(client)) is None:
+        yield Grant(f"CREATE DATABASE ON {database}", "to create the database")
+    for privileges, purpose in _ON_THE_DATABASE.items():
+        yield from (Grant(f"{privilege} ON {database}", purpose) for privilege in privileges.split(", "))
+    yield Grant("CREATE ARBITRARY TEMPORARY TABLE ON *.*", "to try each table's definition while planning")
+    if KafkaSource in kinds:
+        tables["kafka_consumers"] = "to see stalled consumers"
+        engines.add("Kafka")
+        yield Grant("KAFKA ON *.*", "to create consumers")
+        if client.version >= FIRST_VERSION_WITH_STOP:
+            yield Grant(f"SYSTEM STREAMING ENGINES ON {database}", "to hold a source")
+    if PostgresSource in kinds:
+        tables["view_refreshes"] = "to see refreshes"
+        engines.add("PostgreSQL")
+        yield Grant("POSTGRES ON *.*", "to link PostgreSQL tables")
+    for source in graph.sources.values():
+        if (
+            isinstance(source, AdoptedSource)
+            and read_table_engine(client, source.table_name) == "Distributed"
+        ):
+            yield Grant(f"SYSTEM FLUSH DISTRIBUTED ON {database}", f"to flush {source.table_name} at a cut")
+    if database_engine == "Replicated":
+        tables["replicas"] = "to count a table's replicas"
+        engines |= {f"Replicated{name}" for name in engines}
+        yield Grant(f"SYSTEM SYNC REPLICA ON {database}", "to wait for other replicas")
+    if graph.settings.cluster or database_engine == "Replicated":
+        engines.add("Distributed")
+        yield Grant("REMOTE ON *.*", "to read all shards")
+    # Everybody has these, unless the server sets `table_engines_require_grant`.
+    known = client.value("SELECT groupArray(name) FROM system.table_engines")
+    yield from (Grant(f"TABLE ENGINE ON {name}", "to create tables") for name in sorted(engines & set(known)))
+    yield from (Grant(f"SELECT ON system.{table}", purpose) for table, purpose in tables.items())

@@ -1,0 +1,138 @@
+"""Compares the offsets that have landed with the broker's, to find a rewind or expired messages."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from streambuild.checks.brokers import asking_brokers
+from streambuild.checks.doctor.findings import Finding
+from streambuild.checks.doctor.skips import has_landed_any, read_jumps
+from streambuild.checks.readings import LandedOffsets, read_landed_offsets
+from streambuild.checks.shards import Shard
+from streambuild.errors import StreamBuildError
+from streambuild.project.sources import KafkaSource
+from streambuild.sql import names
+from streambuild.warehouse.kafka import PartitionOffsets
+from streambuild.wording import counted
+
+
+def examine_offsets(shards: Sequence[Shard], notes: list[str]) -> Iterator[Finding]:
+    sources = shards[0].built_kafka_sources
+    # Before the broker is asked, so that a message which lands in between is no offset from the future.
+    landed = {source.name: _landed(shards, source, notes) for source in sources}
+    with asking_brokers(shards[0]) as offsets_of:
+        answers = [(source, offsets_of(source.name)) for source in sources]
+    for source, offsets in answers:
+        if isinstance(offsets, str):
+            notes.append(f"The offsets of {source.name} are compared only with one another. {offsets}")
+            offsets = []
+        yield from _rewinds(source, landed[source.name], offsets)
+        yield from _expired_ahead(source, landed[source.name], offsets)
+        # `_landed` has noted a table that cannot be read.
+        with suppress(StreamBuildError):
+            yield from _expired_behind(source, shards, offsets)
+
+
+def _landed(shards: Sequence[Shard], source: KafkaSource, notes: list[str]) -> dict[int, LandedOffsets]:
+    """A partition may have moved between shards."""
+    merged: dict[int, LandedOffsets] = {}
+    for shard in shards:
+        try:
+            found = (
+                read_landed_offsets(shard.client, source) if shard.catalog.has(names.raw(source.name)) else {}
+            )
+        except StreamBuildError as error:
+            notes.append(
+                f"The landed offsets of {source.name} cannot be read: {error.diagnostics[0].message}"
+            )
+            continue
+        for partition, offsets in found.items():
+            both = (offsets, merged.get(partition, offsets))
+            newest = max(both, key=lambda each: each.landed_at)
+            merged[partition] = replace(newest, highest=max(each.highest for each in both))
+    return merged
+
+
+def _rewinds(
+    source: KafkaSource, landed: Mapping[int, LandedOffsets], offsets: Sequence[PartitionOffsets]
+) -> Iterator[Finding]:
+    name = source.name
+
+    def last_read(at: PartitionOffsets) -> int:
+        return max(landed[at.partition].highest if at.partition in landed else -1, (at.committed or 0) - 1)
+
+    ahead = [
+        f"partition {at.partition} ends at {at.end:,}, but offset {last_read(at):,} has been read"
+        for at in offsets
+        if last_read(at) >= at.end
+    ]
+    behind = [
+        f"partition {partition} last landed offset {found.newest:,}, after {found.highest:,}"
+        for partition, found in sorted(landed.items())
+        if found.newest < found.highest
+    ]
+    if ahead:
+        message = (
+            f"The offsets of {source.topic} went backwards, as when a topic is recreated: {_some(ahead)}."
+        )
+        cure = (
+            f"To keep the rows of both topics, run `streambuild build --select source:{name}`, and once more "
+            "if `streambuild verify` then finds rows doubled. "
+            f"To set the landed rows aside, run `streambuild source reset {name} --confirm {name}`."
+        )
+        yield Finding("offsets_went_backwards", name, message, cure)
+    elif behind:
+        message = f"The consumer of {name} went backwards: {_some(behind)}."
+        cure = (
+            "If its group was rewound, `streambuild verify` shows what counted twice. "
+            f"If the topic was recreated, run `streambuild source reset {name} --confirm {name}`."
+        )
+        yield Finding("offsets_went_backwards", name, message, cure, severity="warning")
+
+
+def _expired_ahead(
+    source: KafkaSource, landed: Mapping[int, LandedOffsets], offsets: Sequence[PartitionOffsets]
+) -> Iterator[Finding]:
+    """The consumer is still behind the broker's oldest message."""
+    expired = 0
+    for at in offsets:
+        # A batch that stalls the consumer is not committed, but has landed.
+        after_landed = landed[at.partition].newest + 1 if at.partition in landed else 0
+        if unread := max(at.committed or 0, after_landed):
+            expired += max(0, at.first - unread)
+    if expired:
+        count = counted(expired, "message")
+        message = f"The broker has deleted {count} of {source.topic} that {source.name} had not read."
+        cure = "Lengthen the topic's retention, and see in `streambuild status` why the consumer is behind."
+        yield Finding("messages_expired", source.name, message, cure)
+
+
+def _expired_behind(
+    source: KafkaSource, shards: Sequence[Shard], offsets: Sequence[PartitionOffsets]
+) -> Iterator[Finding]:
+    """It has jumped to that message and gone on, so only the landed offsets tell."""
+    oldest = {at.partition: at.first for at in offsets}
+    if not any(oldest.values()):
+        return
+    clients = [shard.client for shard in shards if shard.catalog.has(names.raw(source.name))]
+    jumps = [
+        jump
+        for client in clients
+        for jump in read_jumps(client, source)
+        if jump.end <= oldest.get(jump.partition, 0)
+        and not any(has_landed_any(other, source, jump) for other in clients if other is not client)
+    ]
+    if jumps:
+        places = [
+            f"offsets {jump.start:,} to {jump.end - 1:,} of partition {jump.partition}" for jump in jumps
+        ]
+        message = (
+            f"Up to {sum(jump.end - jump.start for jump in jumps):,} messages of {source.topic} seem to have "
+            f"expired before {source.name} read them: {_some(places)}."
+        )
+        cure = "No build brings them back. Have their producers send them again, and lengthen the retention."
+        yield Finding("messages_expired", source.name, message, cure, severity="warning")
+
+
+def _some(details: Sequence[str]) -> str:
+    return details[0] + (f", and likewise {len(details) - 1} more" if len(details) > 1 else "")

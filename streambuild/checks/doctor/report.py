@@ -1,0 +1,124 @@
+"""Finds what a dead run, a change by hand or the broker has left wrong, each with its cure."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from streambuild.checks.doctor.findings import Diagnosis, Finding
+from streambuild.checks.doctor.grants import missing_grants
+from streambuild.checks.doctor.offsets import examine_offsets
+from streambuild.checks.doctor.skips import read_past_stalls
+from streambuild.checks.readings import read_foreign_views_without_target
+from streambuild.checks.shards import Shard, read_shard
+from streambuild.executor.heal import held_sources, needs_healing
+from streambuild.planner.plan import Plan
+from streambuild.planner.upkeep import repair
+from streambuild.planner.upkeep.faults import find_faults
+from streambuild.sql import names
+from streambuild.sql.quoting import identifier
+from streambuild.warehouse.client import Client, ServerError, Unreachable
+from streambuild.wording import counted, format_time
+from streambuild.workspace import Workspace
+
+_FIX = "Run `streambuild doctor --fix`."
+_START_IT = "Start it, or correct its entry under the target's `shards`."
+
+
+def diagnose(workspace: Workspace) -> Diagnosis:
+    """Writes nothing. Raises only if no shard answers."""
+    findings: list[Finding] = []
+    notes: list[str] = []
+    if workspace.graph.errors:
+        notes.append("Models that have lost their view are not examined until the project compiles.")
+    shards: list[Shard] = []
+    several = len(workspace.connections) > 1
+    for index, connection in enumerate(workspace.connections, 1):
+        number = index if several else None
+        found: list[Finding] = []
+        try:
+            client = workspace.connect(connection, workspace.database)
+            found += _grants(workspace, client, notes)
+            shards.append(read_shard(workspace, client, number))
+            found += _examine(shards[-1], notes)
+        except Unreachable as error:
+            if not several:
+                raise
+            failure = error.diagnostics[0]
+            found.append(Finding("unreachable_shard", connection.address, failure.message, _START_IT))
+        except ServerError as error:
+            if error.name != "ACCESS_DENIED" or not found:
+                raise
+            notes.append("Nothing but the grants can be examined until they are given.")
+        findings += (replace(finding, shard=number) for finding in found)
+    if shards:
+        findings += examine_offsets(shards, notes)
+    return Diagnosis(tuple(findings), tuple(dict.fromkeys(notes)))
+
+
+def plan_fix(workspace: Workspace) -> Plan:
+    """After a dead run this is the healing alone, since that may cure the rest: apply it, and ask again."""
+    catalogs = workspace.catalogs()
+    workspace.refuse_other_writers()
+    if any(map(needs_healing, catalogs)):
+        held = [held_sources(catalog) for catalog in catalogs]
+        return repair.plan_healing(workspace.graph, catalogs, held, names.new_run_id())
+    return workspace.checked(repair.plan_repair(workspace.graph, catalogs, names.new_run_id()))
+
+
+def _grants(workspace: Workspace, client: Client, notes: list[str]) -> Iterator[Finding]:
+    missing, user = missing_grants(client, workspace.graph), client.connection.username
+    if missing is None:
+        notes.append("Grants are not examined: that needs ClickHouse 24.12 or later.")
+    for grant in missing or ():
+        message = f"The user {user} lacks {grant.privilege}, which is needed {grant.purpose}."
+        cure = f"Have an administrator run: GRANT {grant.privilege} TO {identifier(user)}"
+        yield Finding("missing_grant", user, message, cure)
+
+
+def _examine(shard: Shard, notes: list[str]) -> Iterator[Finding]:
+    if shard.is_busy:
+        notes.append(f"{shard.holder} is running, so holds, scaffolding and views are not examined.")
+        return
+    catalog = shard.catalog
+    if holder := shard.holder:
+        message = f"{holder} has died and still has the lock."
+        yield Finding("stale_lock", holder.run_id, message, _FIX, fixable=True)
+    for source in held_sources(catalog):
+        message = f"The source {source} is held, so its models get no rows. None is lost."
+        yield Finding("held_source", source, message, _FIX, fixable=True)
+    if work := catalog.work:
+        size = sum(relation.bytes for relation in work)
+        message = f"A dead run left {len(work)} work tables and views, with {size:,} bytes."
+        yield Finding("leftovers", catalog.database, message, _FIX, fixable=True)
+        notes.append("Views are examined once the leftovers are gone, since a switch may be half done.")
+        return
+    for fault in find_faults(shard.layout):
+        yield Finding(fault.kind, fault.relation, fault.message, fault.cure, fault.fixable)
+    yield from _past_stalls(shard)
+    for view, table, target in read_foreign_views_without_target(shard.client):
+        message = (
+            f"{view}, which is not StreamBuild's, writes to {target}, which is gone. "
+            f"It can fail inserts into {table}."
+        )
+        yield Finding("view_without_target", view, message, f"Create {target} again, or drop {view}.")
+
+
+def _past_stalls(shard: Shard) -> Iterator[Finding]:
+    """A stall also ends when only the view that threw is rebuilt or dropped, or the batch expires."""
+    layout = shard.layout
+    for stall in read_past_stalls(shard.client):
+        doubtful = [
+            table.marked
+            for table in layout.live.values()
+            if table.definition.source == stall.source
+            and (feed := layout.feeds.get(table.name))
+            and feed.name in stall.witnesses
+        ]
+        if doubtful:
+            message = (
+                f"{stall.view} threw at {format_time(stall.at)}, and {stall.source} has gone on since. "
+                f"{counted(len(doubtful), 'model')} may lack the rows of that batch, or have them twice."
+            )
+            is_virtual = any(mark.deployment for mark in doubtful)
+            build = f"streambuild build --select source:{stall.source}" + " --full-refresh" * is_virtual
+            cure = f"Correct it if need be, and run `{build}`{', then promote' * is_virtual}."
+            yield Finding("not_fed", stall.view, message, cure, severity="warning")

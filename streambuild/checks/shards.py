@@ -1,0 +1,93 @@
+"""One reading of each shard for the commands that report. One that is down hides no other."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+from streambuild.catalog import Catalog
+from streambuild.executor.lock import Holder, read_holder
+from streambuild.planner.draft import Draft
+from streambuild.planner.layout import Layout
+from streambuild.planner.request import Outside
+from streambuild.planner.sources.kafka import ManagedSource
+from streambuild.project.sources import KafkaSource
+from streambuild.sql import names
+from streambuild.warehouse.client import Client, Unreachable
+from streambuild.warehouse.inspect import read_catalog
+from streambuild.workspace import Workspace
+
+Health: TypeAlias = Literal["ok", "warning", "error"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    severity: Literal["warning", "error"]
+    message: str
+    hint: str | None = None
+    # Counted from 1. None on a single server, and where it concerns every shard.
+    shard: int | None = None
+
+
+@dataclass(frozen=True)
+class Shard:
+    # Counted from 1. None on a single server.
+    number: int | None
+    client: Client
+    layout: Layout
+    holder: Holder | None
+
+    @property
+    def catalog(self) -> Catalog:
+        return self.layout.catalog
+
+    @property
+    def is_busy(self) -> bool:
+        """A run is at work, so holds and scaffolding are to be expected."""
+        return self.holder is not None and self.holder.is_alive
+
+    @property
+    def built_kafka_sources(self) -> list[KafkaSource]:
+        """Each with the topic that its consumer reads, which the project may have changed since."""
+        return [
+            replace(source, topic=self.managed(source).live.get("kafka_topic_list", source.topic))
+            for source in self.layout.graph.sources.values()
+            if isinstance(source, KafkaSource) and self.catalog.has(names.kafka(source.name))
+        ]
+
+    def managed(self, source: KafkaSource) -> ManagedSource:
+        """Takes the secrets to be unchanged, so that a report needs none."""
+        kafka = self.catalog.relations.get(names.kafka(source.name))
+        secrets = kafka.mark.details.get("secrets", "") if kafka and kafka.mark else ""
+        draft = Draft(self.layout.graph, self.catalog, "")
+        return ManagedSource(draft, source, Outside(secret_digests={source.name: secrets}))
+
+
+def health_of(problems: Iterable[Problem]) -> Health:
+    severities = {problem.severity for problem in problems}
+    return "error" if "error" in severities else "warning" if severities else "ok"
+
+
+def reach_shards(workspace: Workspace) -> tuple[list[Shard], list[Problem]]:
+    """Those that answer, and a problem for each that does not. Raises if none does."""
+    connections = workspace.connections
+    if len(connections) == 1:
+        return [read_shard(workspace, workspace.clients[0], None)], []
+    shards, failures = [], {}
+    for number, connection in enumerate(connections, 1):
+        try:
+            shards.append(read_shard(workspace, workspace.connect(connection, workspace.database), number))
+        except Unreachable as error:
+            failures[number] = error
+    if not shards:
+        raise failures[1]
+    hint = "Its rows and its state are left out."
+    return shards, [Problem("error", e.diagnostics[0].message, hint, n) for n, e in failures.items()]
+
+
+def read_shard(workspace: Workspace, client: Client, number: int | None) -> Shard:
+    catalog = read_catalog(client)
+    holder = read_holder(client)
+    if holder is None and names.LOCK in catalog.relations:
+        # A run ended in between; what it had in hand is not left over.
+        catalog, holder = read_catalog(client), read_holder(client)
+    return Shard(number, client, Layout(workspace.graph, catalog), holder)

@@ -1,0 +1,1 @@
+"""`test`: runs the project's SQL tests. Start at report.py."""

@@ -1,0 +1,1 @@
+"""`status`: whether sources flow and models are as written. Start at report.py."""

@@ -1,0 +1,125 @@
+"""Each model's size, drift and faults, put together from every shard."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from streambuild.checks.readings import Refresh
+from streambuild.checks.shards import Health, Problem, Shard, health_of
+from streambuild.checks.status.sources import SourceStatus
+from streambuild.planner.difference import why_changed
+from streambuild.planner.upkeep.faults import find_faults
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelStatus:
+    name: str
+    pipeline: str
+    kind: Literal["table", "view"]
+    # The name that readers use.
+    relation: str
+    # `staged`: built, but not yet promoted. `removed`: live, but no longer in the project.
+    # `unknown`: live, while the project does not compile.
+    state: Literal["current", "drifted", "staged", "not_built", "disabled", "removed", "unknown"]
+    health: Health = "ok"
+    # As stored, so before merges. None for a view, and for what is not built.
+    rows: int | None = None
+    bytes: int = 0
+    # Seconds since 1970.
+    built_at: int | None = None
+    deployment: str | None = None
+    # How the live model differs from the project's.
+    drift: str | None = None
+    refresh: Refresh | None = None
+    problems: tuple[Problem, ...] = ()
+
+
+def model_statuses(
+    shards: Sequence[Shard], sources: Sequence[SourceStatus], refreshes: Sequence[Mapping[str, Refresh]]
+) -> Iterator[ModelStatus]:
+    problems: dict[str, list[Problem]] = {}
+    for shard in shards:
+        for fault in () if shard.is_busy else find_faults(shard.layout):
+            problem = Problem("error", fault.message, "Run `streambuild doctor`.", shard.number)
+            problems.setdefault(fault.model or "", []).append(problem)
+    for source in sources:
+        if source.stalled_by:
+            problem = Problem("error", f"It throws, which stalls {source.name}.")
+            problems.setdefault(source.stalled_by, []).append(problem)
+    live = (name for shard in shards for name in shard.layout.live)
+    for name in dict.fromkeys([*shards[0].layout.graph.models, *live]):
+        status = _with_refresh(_measure(name, shards), shards, refreshes)
+        found = (*problems.get(name, ()), *status.problems)
+        yield replace(status, problems=found, health=health_of(found))
+
+
+def _measure(name: str, shards: Sequence[Shard]) -> ModelStatus:
+    layout = shards[0].layout
+    model = layout.graph.models.get(name)
+    tables = [shard.layout.live[name] for shard in shards if name in shard.layout.live]
+    if not tables:
+        assert model
+        staged = [
+            found.id
+            for found in layout.deployments.values()
+            if not found.promotion and name in layout.members(found)
+        ]
+        return ModelStatus(
+            name=name,
+            pipeline=model.pipeline,
+            kind=model.kind,
+            relation=model.relation,
+            state="staged" if staged else "not_built",
+            deployment=staged[-1] if staged else None,
+        )
+    built = tables[0].definition
+    counted = tables if layout.is_sharded(name) else tables[:1]
+    status = ModelStatus(
+        name=name,
+        pipeline=model.pipeline if model else built.pipeline,
+        kind="table" if built.storage else "view",
+        relation=built.relation,
+        state="current" if model else "disabled" if name in layout.graph.disabled else "removed",
+        rows=sum(table.rows or 0 for table in counted) if built.storage else None,
+        bytes=sum(table.bytes for table in tables),
+        built_at=built.built_at,
+        deployment=tables[0].marked.deployment,
+    )
+    if model is None:
+        return replace(status, state="unknown") if layout.graph.errors else status
+    problems = [
+        Problem("error", "It is not built on this shard.", "Run `streambuild build`.", shard.number)
+        for shard in shards
+        if name not in shard.layout.live and not shard.is_busy
+    ]
+    reasons = {
+        shard.number: why_changed(shard.layout, model, shard.layout.live[name])
+        for shard in shards
+        if name in shard.layout.live
+    }
+    if drift := next(filter(None, reasons.values()), None):
+        where = [str(number) for number, reason in reasons.items() if reason]
+        drift += f" (shard {', '.join(where)})" if len(where) < len(reasons) else ""
+        status = replace(status, state="drifted", drift=drift)
+    return replace(status, problems=tuple(problems))
+
+
+def _with_refresh(
+    status: ModelStatus, shards: Sequence[Shard], refreshes: Sequence[Mapping[str, Refresh]]
+) -> ModelStatus:
+    found, problems = [], list(status.problems)
+    for shard, by_view in zip(shards, refreshes, strict=True):
+        table = shard.layout.live.get(status.name)
+        view = shard.layout.feeds.get(table.name) if table else None
+        if table and view and (refresh := by_view.get(view.name)):
+            # The build filled it, and the schedule began afterwards.
+            found.append(replace(refresh, last_success=refresh.last_success or table.definition.built_at))
+            if refresh.error:
+                problems.append(
+                    Problem("error", f"Its last refresh failed: {refresh.error}", None, shard.number)
+                )
+            elif refresh.stopped and not shard.is_busy:
+                hint = f"Run in ClickHouse: {shard.client.ddl.system('START VIEW', view.name)}"
+                problems.append(Problem("error", "Its refreshes are stopped.", hint, shard.number))
+    worst = min(found, key=lambda refresh: (not refresh.error, refresh.last_success), default=None)
+    return replace(status, refresh=worst, problems=tuple(problems))

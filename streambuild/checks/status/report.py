@@ -1,0 +1,97 @@
+"""Whether sources flow and models are as written, on every shard. It writes nothing."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from streambuild.checks.brokers import asking_brokers
+from streambuild.checks.readings import ConsumerError, read_consumer_errors, read_refreshes
+from streambuild.checks.shards import Health, Problem, Shard, health_of, reach_shards
+from streambuild.checks.status.models import ModelStatus, model_statuses
+from streambuild.checks.status.sources import SourceStatus, source_status
+from streambuild.errors import StreamBuildError
+from streambuild.project.sources import PostgresSource
+from streambuild.warehouse.client import ServerError
+from streambuild.workspace import Workspace
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    project: str
+    target: str
+    database: str
+    # The server's clock, in seconds since 1970.
+    now: int
+    shards: int
+    # The worst of its own problems, its sources and its models.
+    health: Health
+    # The run that holds the lock and is alive.
+    running: str | None
+    # Those of no one source or model, such as an unreachable shard.
+    problems: tuple[Problem, ...]
+    sources: tuple[SourceStatus, ...]
+    models: tuple[ModelStatus, ...]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def read_status(workspace: Workspace) -> Status:
+    """Raises only if no shard answers."""
+    graph = workspace.graph
+    shards, problems = reach_shards(workspace)
+    with asking_brokers(shards[0]) as offsets_of:
+        _hide_passwords(workspace)
+        errors = [_consumer_errors(shard, problems) for shard in shards]
+        refreshes = [read_refreshes(shard.client) for shard in shards]
+        sources = tuple(
+            source_status(source, shards, errors, offsets_of) for source in graph.sources.values()
+        )
+    models = tuple(model_statuses(shards, sources, refreshes))
+    problems += _leftovers(shards)
+    if graph.errors:
+        message = "The project does not compile, so its models are not compared with the live ones."
+        problems.append(Problem("error", message, "`streambuild compile` shows what to fix."))
+    parts: list[SourceStatus | ModelStatus] = [*sources, *models]
+    return Status(
+        project=graph.settings.name,
+        target=graph.settings.target,
+        database=workspace.database,
+        now=shards[0].catalog.now,
+        shards=len(workspace.connections),
+        health=health_of([*problems, *(problem for part in parts for problem in part.problems)]),
+        running=next((str(shard.holder) for shard in shards if shard.is_busy), None),
+        problems=tuple(problems),
+        sources=sources,
+        models=models,
+    )
+
+
+def _hide_passwords(workspace: Workspace) -> None:
+    """Once the clients know them, they are struck from the errors that the server has kept."""
+    for name, source in workspace.graph.sources.items():
+        if isinstance(source, PostgresSource):
+            with suppress(StreamBuildError):
+                workspace.read_secrets([name])
+
+
+def _consumer_errors(shard: Shard, problems: list[Problem]) -> dict[str, list[ConsumerError]]:
+    if not any(shard.catalog.marked("kafka")):
+        return {}
+    try:
+        return read_consumer_errors(shard.client)
+    except ServerError as error:
+        message = f"The consumers' errors cannot be read: {error.summary}"
+        problems.append(Problem("warning", message, error.diagnostics[0].hint, shard.number))
+        return {}
+
+
+def _leftovers(shards: Sequence[Shard]) -> list[Problem]:
+    return [
+        Problem(
+            "warning", "An interrupted run left work behind.", "Run `streambuild doctor --fix`.", shard.number
+        )
+        for shard in shards
+        if (shard.catalog.work or shard.holder) and not shard.is_busy
+    ]

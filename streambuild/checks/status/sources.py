@@ -1,0 +1,241 @@
+"""One source's state, put together from every shard and its broker."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from streambuild.checks.brokers import OffsetsOf
+from streambuild.checks.readings import ConsumerError, Landed, is_polling, read_landed
+from streambuild.checks.shards import Health, Problem, Shard, health_of
+from streambuild.errors import StreamBuildError
+from streambuild.planner.sources.adopted import adopted_drift
+from streambuild.project.source_tables import source_table
+from streambuild.project.sources import AdoptedSource, FileSource, KafkaSource, Source, StreamSource
+from streambuild.sql import names
+from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.kafka import LOGIN_REFUSED, UNTRUSTED, PartitionOffsets
+from streambuild.wording import counted, format_duration
+
+# How long a rejected message, and a consumer's error, stay worth reporting.
+_REJECTION_NEWS = 86400
+_ERROR_NEWS = 300
+# A consumer that has not polled for this long has stopped.
+SILENT_SECONDS = 30
+_NO_TOPIC = "Unknown topic"
+_BUILD = "Run `streambuild build`."
+
+
+@dataclass(frozen=True)
+class PartitionLag:
+    partition: int
+    # None before the group's first commit.
+    committed: int | None
+    # The offset that the next message will get.
+    end: int
+    lag: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceStatus:
+    """Times are seconds since 1970."""
+
+    name: str
+    kind: str
+    relation: str
+    built: bool
+    health: Health = "ok"
+    rows: int | None = None
+    bytes: int = 0
+    held: bool = False
+    last_arrival: int | None = None
+    # None where the source sets no limit.
+    freshness: Literal["fresh", "warning", "error"] | None = None
+    # Messages that the group has yet to commit. None where that is unknown, or the source is not Kafka.
+    lag: int | None = None
+    partitions: tuple[PartitionLag, ...] = ()
+    # Messages that could not be read, of those that the landing table holds.
+    rejected: int = 0
+    consumer_errors: tuple[ConsumerError, ...] = ()
+    # The model whose error keeps the consumer from going on.
+    stalled_by: str | None = None
+    problems: tuple[Problem, ...] = ()
+
+
+def source_status(
+    source: Source,
+    shards: Sequence[Shard],
+    errors: Sequence[Mapping[str, list[ConsumerError]]],
+    offsets_of: OffsetsOf,
+) -> SourceStatus:
+    relation = source_table(source)
+    tables = [table for shard in shards if (table := shard.catalog.relations.get(relation))]
+    counted = tables if isinstance(source, StreamSource) else tables[:1]
+    rows = [table.rows for table in counted if table.rows is not None]
+    status = SourceStatus(
+        name=source.name,
+        kind=source.kind,
+        relation=relation,
+        built=bool(tables),
+        rows=sum(rows) if rows else None,
+        bytes=sum(table.bytes for table in tables),
+        held=any(shard.layout.is_held(source.name) for shard in shards),
+        problems=tuple(problem for shard in shards for problem in _faults(source, shard, bool(tables))),
+    )
+    if tables and isinstance(source, StreamSource):
+        status = _with_arrivals(status, source, shards)
+    if tables and isinstance(source, KafkaSource):
+        offsets = offsets_of(source.name)
+        status = _with_lag(status, source, offsets)
+        for shard, found in zip(shards, errors, strict=True):
+            # The broker's own answer about the topic is newer than the consumer's.
+            heard = found.get(source.name, [])
+            heard = [error for error in heard if isinstance(offsets, str) or _NO_TOPIC not in error.message]
+            status = _with_errors(status, shard, heard)
+            if status.lag and _has_stopped(source, shard):
+                hint = (
+                    f"If it was stopped by hand: {shard.client.ddl.system('START', names.kafka(source.name))}"
+                )
+                status = _with(status, Problem("error", "Its consumer is not running.", hint, shard.number))
+    return replace(status, health=health_of(status.problems))
+
+
+def _has_stopped(source: KafkaSource, shard: Shard) -> bool:
+    view = shard.catalog.relations.get(names.feed(source.name))
+    should_run = view and view.age >= SILENT_SECONDS and not shard.is_busy
+    return bool(should_run) and not is_polling(shard.client, source, SILENT_SECONDS)
+
+
+def _with(status: SourceStatus, problem: Problem) -> SourceStatus:
+    return replace(status, problems=(*status.problems, problem))
+
+
+def _faults(source: Source, shard: Shard, built_somewhere: bool) -> Iterator[Problem]:
+    name, catalog, layout = source.name, shard.catalog, shard.layout
+    is_read = any(name in table.definition.reads for table in layout.live.values())
+    parts = [source_table(source)]
+    if isinstance(source, KafkaSource):
+        parts += [names.kafka(name), names.feed(name)]
+    elif isinstance(source, AdoptedSource) and any(layout.readers_of([names.stream(name)])):
+        parts += [names.stream(name), names.feed(name)]
+    if missing := [part for part in parts if not catalog.has(part)]:
+        if not shard.is_busy and (is_read or built_somewhere or len(missing) < len(parts)):
+            yield Problem("error", f"Missing: {', '.join(missing)}.", _BUILD, shard.number)
+        return
+    if layout.is_held(name) and not shard.is_busy:
+        message = "An interrupted run left it held: its models get no rows. None is lost."
+        yield Problem("error", message, "Run `streambuild doctor --fix`.", shard.number)
+    for difference, hint in _drift(source, shard):
+        yield Problem("warning", f"It differs from the project: {difference}.", hint, shard.number)
+
+
+def _drift(source: Source, shard: Shard) -> Iterator[tuple[str, str]]:
+    reset = f"Undo the change, or start over with `streambuild source reset {source.name}`."
+    stream = shard.catalog.relations.get(names.stream(source.name))
+    if isinstance(source, KafkaSource):
+        drift = shard.managed(source).drift()
+        yield from ((difference, reset) for difference in drift.incompatible)
+        for difference in filter(None, [*drift.consumer, drift.ttl]):
+            yield difference, f"Run `streambuild source update {source.name}`."
+    elif isinstance(source, AdoptedSource) and stream and stream.mark:
+        yield from ((difference, reset) for difference in adopted_drift(source, stream))
+    elif isinstance(source, FileSource) and (mark := shard.catalog.relations[names.raw(source.name)].mark):
+        from streambuild.warehouse.lookups import describe_file
+
+        try:
+            if mark.details.get("digest") != describe_file(shard.client, source)[0]:
+                yield f"{source.relative_path} has changed", _BUILD
+        except StreamBuildError as error:
+            yield f"{source.relative_path} cannot be read", error.diagnostics[0].message
+
+
+def _with_arrivals(status: SourceStatus, source: StreamSource, shards: Sequence[Shard]) -> SourceStatus:
+    now = shards[0].catalog.now
+    landed: list[Landed] = []
+    for shard in shards:
+        try:
+            if table := shard.catalog.relations.get(status.relation):
+                landed.append(read_landed(shard.client, source, table))
+        except ServerError as error:
+            message = f"{status.relation} cannot be read: {error.summary}"
+            status = _with(status, Problem("error", message, error.diagnostics[0].hint, shard.number))
+    if not landed:
+        return status
+    last = max((found.last_arrival for found in landed if found.last_arrival is not None), default=None)
+    status = replace(status, last_arrival=last, rejected=sum(found.rejected for found in landed))
+    latest = max(landed, key=lambda found: found.last_rejected_at or 0)
+    if latest.last_rejected_at and now - latest.last_rejected_at < _REJECTION_NEWS:
+        count = counted(status.rejected, "message")
+        select = f"SELECT kafka_value, kafka_error FROM {status.relation} WHERE kafka_error != ''"
+        message = f"{count} could not be read, the last at {latest.last_rejection}."
+        status = _with(status, Problem("warning", message, f'See them: streambuild query "{select}"'))
+    # A source to which nothing has ever come has been silent since it was created.
+    created = max(
+        s.catalog.relations[status.relation].age for s in shards if status.relation in s.catalog.relations
+    )
+    return _with_freshness(status, source, created if last is None else now - last)
+
+
+def _with_freshness(status: SourceStatus, source: StreamSource, silence: int) -> SourceStatus:
+    limits = source.freshness
+    levels: list[tuple[Literal["warning", "error"], str, int | None]] = [
+        ("error", "error_after", limits.error_after),
+        ("warning", "warn_after", limits.warn_after),
+    ]
+    for severity, key, limit in levels:
+        if limit is not None and silence > limit:
+            message = f"Nothing has arrived for more than {format_duration(limit)} (`freshness.{key}`)."
+            return _with(
+                replace(status, freshness=severity), Problem(severity, message, "Check its producers.")
+            )
+    return replace(status, freshness="fresh" if any(limit is not None for *_, limit in levels) else None)
+
+
+def _with_lag(
+    status: SourceStatus, source: KafkaSource, offsets: list[PartitionOffsets] | str
+) -> SourceStatus:
+    if isinstance(offsets, str):
+        # ClickHouse may well reach a broker that this machine cannot.
+        return _with(status, Problem("warning", f"Its lag is unknown. {offsets}"))
+    if not offsets:
+        # Many brokers create a topic with its first message.
+        message = f"The broker has no topic {source.topic}{'' if status.rows else ' yet'}."
+        return _with(status, Problem("error" if status.rows else "warning", message))
+    partitions = tuple(PartitionLag(at.partition, at.committed, at.end, at.lag) for at in offsets)
+    return replace(status, partitions=partitions, lag=sum(partition.lag for partition in partitions))
+
+
+def _with_errors(status: SourceStatus, shard: Shard, errors: Sequence[ConsumerError]) -> SourceStatus:
+    # With no traffic, no commit shows that an error is over; but one that lasts is logged again and again.
+    errors = [error for error in errors if shard.catalog.now - error.at < _ERROR_NEWS]
+    if not errors:
+        return status
+    status = replace(status, consumer_errors=(*status.consumer_errors, *errors))
+    thrown = next((error for error in errors if error.view), None)
+    if thrown and thrown.view and status.lag != 0:
+        view = shard.catalog.relations.get(thrown.view)
+        culprit = view.mark.name if view and view.mark and view.mark.role == "feed" else thrown.view
+        staged = (
+            f" (deployment {view.mark.deployment})" if view and view.mark and view.mark.deployment else ""
+        )
+        hint = (
+            f"Correct it and run `streambuild build --select source:{status.name}`. "
+            "That counts the batch once, however often it has landed."
+        )
+        problem = Problem("error", f"Stalled: {culprit}{staged} throws: {thrown.message}", hint, shard.number)
+        return _with(replace(status, stalled_by=culprit), problem)
+    # That all brokers are down is only the consequence of a failed handshake.
+    cause = next((error for error in errors if _security_hint(status.name, error)), errors[0])
+    message, remedy = f"Its consumer reports: {cause.message}", _security_hint(status.name, cause)
+    is_stuck = status.lag != 0 and any(_NO_TOPIC not in error.message for error in errors)
+    return _with(status, Problem("error" if is_stuck else "warning", message, remedy, shard.number))
+
+
+def _security_hint(source: str, error: ConsumerError) -> str | None:
+    if LOGIN_REFUSED.search(error.message):
+        return f"Correct the source's kafka_sasl_* settings, then run `streambuild source update {source}`."
+    if UNTRUSTED.search(error.message):
+        return (
+            "ClickHouse does not trust the broker's certificate. Name its authority in <ssl_ca_location>, "
+            "under <kafka> in the server's configuration, and restart the server."
+        )
+    return None

@@ -1,0 +1,65 @@
+"""Waits, without writing anything, until the rows that are on their way from a source have arrived."""
+
+from collections.abc import Callable
+
+from streambuild.checks.verify.recomputation import CannotJudge
+from streambuild.executor.barriers import IS_INSERT
+from streambuild.project.source_tables import source_table
+from streambuild.project.sources import KafkaSource, StreamSource
+from streambuild.sql import names
+from streambuild.sql.quoting import literal
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.inspect import IS_MARKED
+from streambuild.warehouse.waiting import wait_until
+
+PATIENCE_SECONDS = 60
+# For an insert that does not name the table, and reaches it through somebody's view at most.
+_STRANGER_SECONDS = 5
+
+
+def await_rows_in_flight(client: Client, source: StreamSource) -> None:
+    """Afterwards, a row that was in any of the source's tables before is in all that it is bound for."""
+    names_it = f"position(query, {literal(source_table(source))}) > 0"
+    if isinstance(source, KafkaSource):
+        consumers = f"database = {literal(client.database)} AND table = {literal(names.kafka(source.name))}"
+        inserts = [(names_it, PATIENCE_SECONDS)]
+    else:
+        ours = f"SELECT database, name FROM system.tables WHERE {IS_MARKED}"
+        consumers = f"(database, table) NOT IN ({ours})"
+        inserts = [(names_it, PATIENCE_SECONDS), ("1", _STRANGER_SECONDS)]
+    cycles_ended = _cycles(client, consumers)
+    for condition, patience in inserts:
+        if not wait_until(_inserts(client, condition), patience) and patience == PATIENCE_SECONDS:
+            raise CannotJudge(f"a long INSERT into {source_table(source)} is still running")
+    if not wait_until(cycles_ended, PATIENCE_SECONDS):
+        raise CannotJudge(f"a consumer that feeds {source.name} has not finished its batch")
+
+
+def _inserts(client: Client, condition: str) -> Callable[[], bool]:
+    def running() -> set[str]:
+        where = f"{IS_INSERT} AND {condition}"
+        return set(client.value(f"SELECT groupArray(query_id) FROM system.processes WHERE {where}"))
+
+    first = running()
+    return lambda: not first or first.isdisjoint(running())
+
+
+def _cycles(client: Client, condition: str) -> Callable[[], bool]:
+    """Kafka cycles are no processes. A consumer is done with a batch once it commits, polls or rests."""
+    select = f"""
+        SELECT database, table, consumer_id, num_commits, toUnixTimestamp(last_poll_time) AS polled,
+            toUnixTimestamp(now()) AS now
+        FROM system.kafka_consumers WHERE is_currently_used AND {condition}"""
+    first = {(row["database"], row["table"], row["consumer_id"]): row for row in client.rows(select)}
+
+    def have_ended() -> bool:
+        pairs = (
+            (row, first.get((row["database"], row["table"], row["consumer_id"])))
+            for row in (client.rows(select) if first else ())
+        )
+        return all(
+            then is None or row["num_commits"] > then["num_commits"] or row["polled"] > then["now"]
+            for row, then in pairs
+        )
+
+    return have_ended

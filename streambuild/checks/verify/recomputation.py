@@ -1,0 +1,231 @@
+"""How a live model can be recomputed for `verify`: from what, over which range, and how surely."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from streambuild.catalog import Relation
+from streambuild.checks.verify import reconciling
+from streambuild.compiler.repeatability import Repeatability
+from streambuild.errors import StreamBuildError
+from streambuild.planner.layout import Layout
+from streambuild.project.source_tables import source_table, time_column
+from streambuild.project.sources import AdoptedSource, FileSource, StreamSource
+from streambuild.sql import landing, names, replay
+from streambuild.sql.column_types import as_stored, base_type
+from streambuild.sql.ddl import Ddl
+from streambuild.sql.engines import expiry_condition
+from streambuild.sql.expressions import columns_in
+from streambuild.sql.lexer import nest, tokenize
+from streambuild.sql.query import Binding, Query, Reference, subquery
+from streambuild.sql.quoting import identifier
+from streambuild.sql.references import parse_query
+from streambuild.wording import format_time
+
+_COMPARABLE = (
+    "MergeTree", "SummingMergeTree", "AggregatingMergeTree", "ReplacingMergeTree", "CoalescingMergeTree",
+)  # fmt: skip
+
+
+class CannotJudge(StreamBuildError):
+    """The message completes "It cannot be judged, because"."""
+
+
+@dataclass(frozen=True)
+class Bucketing:
+    # `hour`, `partition`, a Date column, `day of <column>` or `whole table`.
+    name: str
+    sql: str
+
+
+@dataclass(frozen=True)
+class Recomputation:
+    layout: Layout
+    source: StreamSource
+    # The source's table, or that of a model which keeps every row that it emitted.
+    origin: Relation
+    # The models after the origin, down to the one that is verified. Their live SQL is used.
+    path: tuple[Relation, ...]
+
+    @property
+    def table(self) -> Relation:
+        return self.path[-1]
+
+    @property
+    def starts_at_source(self) -> bool:
+        return self.origin.name == source_table(self.source)
+
+    @cached_property
+    def queries(self) -> list[Repeatability]:
+        found: list[Repeatability] = []
+        for table in self.path:
+            inherited = found[-1].unrepeatable if found else ()
+            found.append(Repeatability(parse_query(table.definition.query), inherited))
+        return found
+
+    def select(self, last: Query, *, first_landings: bool) -> str:
+        """`last` is the model's query, or a variant of it."""
+        ddl = Ddl(self.layout.catalog.database)
+        rows = ddl.name(self.origin.name)
+        if first_landings and self.starts_at_source:
+            condition = replay.is_first_landing(subquery(replay.later_landings(rows)))
+            rows = replay.rows_where(rows, (column.name for column in self.origin.columns), [condition])
+        for table, query in zip(self.path, [*(each.query for each in self.queries[:-1]), last], strict=True):
+            rows = subquery(as_stored(self._render(table, query, rows, ddl), table.definition.columns))
+        return rows
+
+    def _render(self, table: Relation, query: Query, driving: str, ddl: Ddl) -> str:
+        def bind(reference: Reference) -> Binding:
+            read = table.definition.reads[reference.name]
+            rows = ddl.name(read) if reference.ref_type else driving
+            if source := self.layout.graph.sources.get(reference.name):
+                return self.layout.bind_source(source, rows, query)
+            mark = self.layout.catalog.relations[read].mark
+            return Binding(rows, mark.definition.relation if mark and mark.definition else read)
+
+        return query.render(bind)
+
+    @cached_property
+    def seconds(self) -> str | None:
+        """SQL for the replay time of the model's rows, if each still tells that of the row it came from."""
+        column, storage = time_column(self.source), self.table.definition.storage
+        carried = all(column in table.definition.passed_times for table in _chain(self.layout, self.table))
+        if not carried or (storage and storage.collapses) or any(query.aggregates for query in self.queries):
+            return None
+        return landing.column_seconds(column)
+
+    @cached_property
+    def since(self) -> int | None:
+        """Older rows were left out, or made by an older query."""
+        return max(filter(None, (table.definition.since for table in self.path)), default=None)
+
+    @cached_property
+    def bucketing(self) -> Bucketing:
+        table, storage = self.table, self.table.definition.storage
+        unrepeatable = self.queries[-1].unrepeatable
+        if self.seconds:
+            return Bucketing("hour", f"toString(intDiv({self.seconds}, 3600))")
+        if table.partition_key and unrepeatable.isdisjoint(_columns(table.partition_key)):
+            return Bucketing(
+                "partition", f"CAST(ifNull(toString(({table.partition_key})), 'NULL'), 'String')"
+            )
+        keys = reconciling.expressions_of(table.sorting_key)
+        for column in sorted(table.columns, key=lambda column: column.name not in keys):
+            is_usable = column.name not in unrepeatable and (
+                column.name in keys or not (storage and storage.collapses)
+            )
+            if is_usable and base_type(column.type).startswith("Date"):
+                name = f"day of {column.name}" if "Time" in column.type else column.name
+                day = f"ifNull(toString(toDate32({identifier(column.name)})), 'NULL')"
+                return Bucketing(name, f"CAST({day}, 'String')")
+        return Bucketing("whole table", "materialize('all')")
+
+    def conditions(self, emptied_hours: list[int]) -> str:
+        """The range that both hold. `emptied_hours` are those of which the source has nothing left."""
+        storage, conditions = self.table.definition.storage, []
+        if storage and storage.ttl:
+            conditions.append(f"NOT ifNull({expiry_condition(storage.ttl)}, 0)")
+        if self.seconds and self.since:
+            conditions.append(f"{self.seconds} >= {self.since}")
+        if self.seconds and emptied_hours:
+            conditions.append(f"intDiv({self.seconds}, 3600) NOT IN {emptied_hours}")
+        return " AND ".join(conditions) or "1"
+
+    def doubts(self) -> Iterator[str]:
+        """Why it may differ from its recomputation with nothing wrong."""
+        storage = self.table.definition.storage
+        assert storage
+        replacing = storage.family == "ReplacingMergeTree"
+        for table, query in zip(self.path, self.queries, strict=True):
+            place = "" if table is self.table else f"in {table.marked.name}, "
+            reasons = [
+                query.obstacle(keeps_one_row_per_key=replacing),
+                *self._changing_inputs(table, query.query),
+            ]
+            yield from (place + reason for reason in reasons if reason)
+            if query.aggregates and table is not self.table:
+                yield f"it was fed the partial rows of {table.marked.name}, an aggregate"
+        if self.queries[-1].aggregates and not storage.collapses:
+            yield f"{storage.family} keeps one partial aggregate per insert"
+        if self.queries[-1].aggregates and not self.origin.rows and not self.table.rows:
+            yield "an aggregate gives a row even for an input that has none"
+        if self.since and not self.seconds:
+            yield f"it was replayed only from {format_time(self.since)}, and its rows do not carry that time"
+        if storage.collapses:
+            yield from self._merge_doubts()
+        if storage.ttl and any(token.key == "GROUP" for token in tokenize(storage.ttl)):
+            yield "its TTL rolls rows up"
+        if self.starts_at_source and isinstance(self.source, AdoptedSource) and self.origin.mutated:
+            yield f"rows of {self.origin.name} have been updated or deleted"
+
+    def _merge_doubts(self) -> Iterator[str]:
+        storage, keys = self.table.definition.storage, reconciling.key_columns(self.table)
+        assert storage
+        arguments = reconciling.engine_arguments(storage)
+        replacing = storage.family == "ReplacingMergeTree"
+        if varying := keys & self.queries[-1].unrepeatable:
+            yield f"its key `{min(varying)}` gets another value each time"
+        if storage.ttl and not _columns(storage.ttl) <= keys | set(arguments[:replacing]):
+            yield "its TTL may have removed a part of a key's rows"
+        if replacing and len(arguments) > 1:
+            yield "merges may have removed its deleted rows"
+
+    def _changing_inputs(self, table: Relation, query: Query) -> Iterator[str]:
+        for name in {reference.name for reference in query.references if reference.ref_type}:
+            lookup = self.layout.catalog.relations[table.definition.reads[name]]
+            if not isinstance(self.layout.graph.sources.get(name), FileSource):
+                yield f"each row was joined to {name} as that stood at the time"
+            # The file may also have changed and changed back.
+            elif (
+                table.definition.lookups.get(name) != (lookup.mark and lookup.mark.details.get("digest"))
+                or lookup.age + 2 < table.age
+            ):
+                yield f"older rows were joined to older content of {name}"
+
+
+def recomputations(layout: Layout, table: Relation) -> list[Recomputation]:
+    """From the nearest model that holds all that it emitted, if there is one; then from the source."""
+    built = table.definition
+    source = layout.graph.sources.get(built.source or "")
+    if built.storage is None:
+        raise CannotJudge("a view holds no rows")
+    if source is None:
+        raise CannotJudge(f"its source {built.source} is no longer in the project")
+    if not isinstance(source, StreamSource):
+        raise CannotJudge("PostgreSQL keeps no history to recompute it from")
+    if built.storage.family not in _COMPARABLE:
+        raise CannotJudge(f"what a {built.storage.family} table holds cannot be told from its input")
+    chain = list(_chain(layout, table))[::-1]
+    origin = layout.catalog.relations.get(source_table(source))
+    if origin is None:
+        raise CannotJudge(f"{source_table(source)} is gone")
+    if isinstance(source, AdoptedSource) and not origin.engine.endswith("MergeTree"):
+        raise CannotJudge(
+            f"{origin.name} is a {origin.engine} table, which need not hold what passed through it"
+        )
+    anchors = [index for index, parent in enumerate(chain[:-1]) if _holds_all(parent)]
+    nearest = [Recomputation(layout, source, chain[at], tuple(chain[at + 1 :])) for at in anchors[-1:]]
+    return [*nearest, Recomputation(layout, source, origin, tuple(chain))]
+
+
+def _chain(layout: Layout, table: Relation) -> Iterator[Relation]:
+    """The table, then the tables that drive it, up to the source's first model."""
+    while True:
+        built = table.definition
+        for read in built.reads.values():
+            if read not in layout.catalog.relations and read != names.stream(built.source or ""):
+                raise CannotJudge(f"{read}, which {table.marked.name} reads, is gone")
+        yield table
+        if built.driving == built.source:
+            return
+        table = layout.catalog.relations[built.reads[built.driving or ""]]
+        if not (table.mark and table.mark.definition):
+            raise CannotJudge(f"{table.name} was replaced by hand")
+
+
+def _holds_all(table: Relation) -> bool:
+    return table.definition.anchor and not table.definition.windowed and table.looks_whole
+
+
+def _columns(expression: str) -> set[str]:
+    return set(columns_in(nest(tokenize(expression))))

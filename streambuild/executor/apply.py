@@ -1,0 +1,168 @@
+"""Applies a plan: takes the lock, runs the stages on all shards, and cleans up whatever happens."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+from streambuild.catalog import Catalog
+from streambuild.errors import Diagnostic, Interrupted, Refused, StreamBuildError
+from streambuild.executor.heal import heal, held_sources, sweep
+from streambuild.executor.history import Recorder
+from streambuild.executor.journal import write_journal
+from streambuild.executor.lock import LockLost, forget_run
+from streambuild.executor.run import Run, Session, on_each
+from streambuild.executor.step_run import StepRun
+from streambuild.planner.gates import Approval, require_open
+from streambuild.planner.plan import Plan, basis_of
+from streambuild.planner.steps import Step
+from streambuild.sql import names
+from streambuild.sql.quoting import identifier
+from streambuild.warehouse.client import Client, Unreachable
+from streambuild.warehouse.inspect import read_catalog, read_database_engine
+
+# How long a failed run waits for a restarting server, so as not to leave a source held.
+RECONNECT_SECONDS = 15
+
+
+def apply(plan: Plan, approval: Approval, clients: Sequence[Client], run: Run) -> None:
+    require_open(plan, approval)
+    if plan.is_empty:
+        return
+    with _writing(clients, run) as (sessions, catalogs):
+        if plan.basis and basis_of(catalogs, plan.changes) != plan.basis:
+            raise Refused(
+                [Diagnostic("The warehouse has changed since this plan was made.", hint="Plan again.")]
+            )
+        for stage in plan.stages:
+            _apply_stage(sessions, stage)
+
+
+def recover(clients: Sequence[Client], run: Run) -> None:
+    """Only heals."""
+    with _writing(clients, run):
+        pass
+
+
+def _apply_stage(sessions: Sequence[Session], steps: Sequence[Step]) -> None:
+    run = sessions[0].run
+    shards = [StepRun(session, step) for session, step in zip(sessions, steps, strict=True)]
+    audits_after_switch = steps[0].audits_after_switch
+    with sessions[0].step(steps[0].title):
+        on_each(run, StepRun.fill, shards)
+        if not audits_after_switch:
+            on_each(run, StepRun.audit, shards)
+        on_each(run, StepRun.catch_up, shards)
+        on_each(run, StepRun.hold, shards)
+        switching = [shard for shard in shards if shard.step.switch]
+        for shard in switching:
+            write_journal(shard.session, shard.step.switch, decides=shard is switching[-1])
+        with ExitStack() as shields:
+            for session in sessions:
+                shields.enter_context(session.shielded())
+            on_each(run, StepRun.switch, shards)
+            on_each(run, sweep, sessions)
+    if audits_after_switch:
+        try:
+            on_each(run, StepRun.audit, shards)
+        except StreamBuildError as error:
+            error.outcome = "The deployment stays staged, for you to look into. Nothing after it was built."
+            raise
+
+
+@contextmanager
+def _writing(clients: Sequence[Client], run: Run) -> Iterator[tuple[list[Session], list[Catalog]]]:
+    for client in clients:
+        if (engine := read_database_engine(client)) is None:
+            client.execute(f"CREATE DATABASE IF NOT EXISTS {identifier(client.database)}")
+        client.enter_database(engine or read_database_engine(client) or "")
+    sessions = [Session(run, client, shard) for shard, client in enumerate(clients)]
+    recorder = Recorder(clients[0])
+    run.listeners.append(recorder)
+    with ExitStack() as stack:
+        stack.callback(forget_run, run.id)
+        for session in sessions:
+            session.lock.acquire()
+            stack.callback(session.lock.release)
+        catalogs = [read_catalog(client) for client in clients]
+        if names.RUNS not in catalogs[0].relations:
+            recorder.create_table()
+        stack.callback(recorder.flush)
+        stack.enter_context(_kept_alive(sessions, recorder))
+        started = time.monotonic()
+        run.emit("run_started", run.command)
+        recorder.flush()
+        try:
+            if any(session.lock.took_over for session in sessions) or any(
+                c.work or held_sources(c) for c in catalogs
+            ):
+                with sessions[0].step("Heal after an interrupted run"):
+                    heal(sessions)
+                catalogs = [read_catalog(client) for client in clients]
+            yield sessions, catalogs
+        except BaseException as error:
+            run.stop(error)
+            outcome = _clean_up(sessions)
+            if isinstance(error, StreamBuildError):
+                error.outcome = error.outcome or outcome
+            message = clients[0].redact(str(error) or type(error).__name__)
+            run.emit(
+                "run_interrupted" if isinstance(error, Interrupted) else "run_failed",
+                message,
+                seconds=time.monotonic() - started,
+            )
+            raise
+        run.emit("run_finished", run.command, seconds=time.monotonic() - started)
+
+
+def _clean_up(sessions: Sequence[Session]) -> str:
+    deadline = time.monotonic() + RECONNECT_SECONDS
+    while True:
+        try:
+            for session in sessions:
+                try:
+                    session.lock.confirm()
+                except LockLost:
+                    # If nobody else has it, nobody else will clean up.
+                    session.lock.acquire()
+            if heal(sessions):
+                return (
+                    "The switch had been committed, and is now complete. Run the command again for the rest."
+                )
+            return "The step that was running is undone: its live tables are as they were."
+        except Unreachable:
+            if time.monotonic() > deadline:
+                return "The server could not be reached to clean up. No row is lost; the next build heals."
+            time.sleep(0.2)
+        except StreamBuildError as error:
+            return f"Cleaning up is left to the next run: {error.diagnostics[0].message}"
+
+
+@contextmanager
+def _kept_alive(sessions: Sequence[Session], recorder: Recorder) -> Iterator[None]:
+    """Beats the lock's heart, writes history, and kills the running query once the run must stop."""
+    run, ended = sessions[0].run, threading.Event()
+
+    def keep() -> None:
+        last = time.monotonic()
+        while not ended.wait(0.1):
+            is_due = time.monotonic() - last >= 1
+            last = time.monotonic() if is_due else last
+            for session in sessions:
+                with suppress(StreamBuildError):
+                    if run.halt:
+                        session.kill_slow_statements()
+                    if is_due and session.lock.beat().cancel_requested:
+                        run.cancel()
+                if session.lock.lost:
+                    run.stop(LockLost())
+            if is_due:
+                recorder.flush()
+
+    keeper = threading.Thread(target=keep, daemon=True)
+    keeper.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        keeper.join()

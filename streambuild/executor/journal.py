@@ -1,0 +1,73 @@
+"""The commit point. Once a switch is written down, this run or the next will finish it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from streambuild.catalog import FORMAT_VERSION, Catalog, Column, Storage, require_readable
+from streambuild.errors import StreamBuildError
+from streambuild.executor.run import Session
+from streambuild.planner.steps import Statement
+from streambuild.sql import names
+from streambuild.sql.quoting import literal
+from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.inspect import read_identities
+
+_PURPOSE = "journal"
+
+
+@dataclass(frozen=True)
+class Entry:
+    sql: str
+    guard: str | None
+    uuid: str | None
+
+
+@dataclass(frozen=True)
+class Journal:
+    entries: list[Entry]
+    # Written after every other shard's: the switch is committed if and only if this one exists.
+    decides: bool
+
+
+def create_journal(session: Session) -> None:
+    storage = Storage(settings={"fsync_after_insert": 1, "fsync_part_directory": 1})
+    session.execute(
+        session.ddl.create_table(names.work(session.run.id, _PURPOSE), [Column("body", "String")], storage)
+    )
+
+
+def write_journal(session: Session, statements: Sequence[Statement], decides: bool) -> None:
+    identities = read_identities(session.client)
+    entries = [
+        [statement.sql, statement.guard, identities.get(statement.guard or "")] for statement in statements
+    ]
+    body = json.dumps({"streambuild": FORMAT_VERSION, "decides": decides, "entries": entries})
+    session.lock.confirm()
+    session.execute(
+        f"INSERT INTO {session.ddl.name(names.work(session.run.id, _PURPOSE))} VALUES ({literal(body)})"
+    )
+
+
+def read_journal(client: Client, catalog: Catalog) -> Journal | None:
+    for relation in catalog.work:
+        if relation.name.endswith(f"__{_PURPOSE}__") and (
+            body := client.value(f"SELECT body FROM {client.ddl.name(relation.name)}")
+        ):
+            stored = json.loads(body)
+            require_readable(stored["streambuild"], "The journal of an interrupted run")
+            return Journal([Entry(*entry) for entry in stored["entries"]], stored["decides"])
+    return None
+
+
+def roll_forward(session: Session, journal: Journal) -> None:
+    for entry in journal.entries:
+        if entry.guard is None or read_identities(session.client, entry.guard).get(entry.guard) == entry.uuid:
+            try:
+                session.execute(entry.sql)
+            except ServerError as error:
+                raise StreamBuildError(
+                    f"A committed switch cannot be finished, and its sources stay held: {error.summary}",
+                    "Remove the obstacle, then run `streambuild doctor --fix`. "
+                    f"The statement:\n{entry.sql[:300]}",
+                ) from None

@@ -1,0 +1,40 @@
+"""Where no hold is possible: waits until the rows that missed a tap can be read on this server."""
+
+from streambuild.errors import StreamBuildError
+from streambuild.executor.barriers import IS_INSERT
+from streambuild.executor.run import Session
+from streambuild.sql.quoting import literal
+from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.inspect import read_table_engine
+
+
+def await_rows_on_their_way(session: Session, table: str) -> None:
+    """Call once the tap exists. Such a row would be in neither the spool nor the replay."""
+    client = session.client
+    engine = read_table_engine(client, table)
+    if engine is None:
+        raise StreamBuildError(f"{table} was dropped during this build.", "Create it again, then build.")
+    if engine == "Distributed":
+        session.execute(session.ddl.system("FLUSH DISTRIBUTED", table), slow=True)
+    elif engine.startswith(("Replicated", "Shared")):
+        if client.replica_cluster:
+            await_inserts_on_replicas(session, client.replica_cluster)
+        # Sequential consistency alone covers only rows that were inserted with a quorum.
+        session.execute(f"{session.ddl.system('SYNC REPLICA', table)} LIGHTWEIGHT", slow=True)
+
+
+def await_inserts_on_replicas(session: Session, cluster: str) -> None:
+    """Those now running in this database, on any server. They chose their views before the tap was there."""
+    database = literal(session.client.database)
+    inserts = f"""
+        SELECT groupArray(query_id) FROM clusterAllReplicas({literal(cluster)}, system.processes)
+        WHERE {IS_INSERT} AND NOT startsWith(query_id, 'streambuild:')
+            AND (current_database = {database} OR position(query, {database}) > 0)"""
+    try:
+        first = set(session.client.value(inserts))
+        session.wait_until(lambda: not first or first.isdisjoint(session.client.value(inserts)))
+    except ServerError as error:
+        session.warn(
+            f"The inserts that run on other replicas cannot be seen ({error.summary}). One that began "
+            "before this build and is still running may be missed; `streambuild verify` would show it."
+        )

@@ -1,0 +1,1 @@
+"""Plans promotion, rollback and the clean-up of deployments."""

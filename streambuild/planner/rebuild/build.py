@@ -1,0 +1,175 @@
+"""Plans a build: sources first, then the virtual closure, then the direct one."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from streambuild.catalog import Catalog
+from streambuild.compiler.graph import Graph, Model
+from streambuild.planner.draft import Draft, assemble
+from streambuild.planner.plan import Change, Plan
+from streambuild.planner.rebuild.closure import Closure
+from streambuild.planner.rebuild.direct import plan_direct
+from streambuild.planner.rebuild.preconditions import check_preconditions
+from streambuild.planner.rebuild.scope import Scope, reshaped_files
+from streambuild.planner.rebuild.shadows import Rebuild
+from streambuild.planner.rebuild.staging import plan_staging
+from streambuild.planner.request import BuildRequest, Outside
+from streambuild.planner.sources.adopted import plan_adopted
+from streambuild.planner.sources.kafka import ManagedSource
+from streambuild.planner.sources.lookups import plan_file, plan_postgres
+from streambuild.planner.steps import Step
+from streambuild.planner.upkeep.removal import disconnect_source, dropped
+from streambuild.project.sources import AdoptedSource, FileSource, KafkaSource, PostgresSource
+from streambuild.sql import names
+
+
+def plan_build(
+    graph: Graph,
+    catalogs: Sequence[Catalog],
+    request: BuildRequest,
+    scope: Scope,
+    outside: Outside,
+    run_id: str,
+) -> Plan:
+    drafts = [Draft(graph, catalog, run_id) for catalog in catalogs]
+    stages = scope.of_mode(graph, "virtual") or (
+        request.prune and not scope.already_staged and any(draft.layout.removed_members for draft in drafts)
+    )
+    deployment = (request.deployment_id or run_id) if stages else None
+    for draft in drafts:
+        check_preconditions(draft, scope, len(drafts))
+        draft.stop_if_refused()
+        _plan_shard(draft, request, scope, outside, deployment)
+    return assemble("build", drafts, deployment)
+
+
+def _plan_shard(
+    draft: Draft, request: BuildRequest, scope: Scope, outside: Outside, deployment: str | None
+) -> None:
+    graph = draft.graph
+    setup, staging, direct, finish = (
+        draft.step(title)
+        for title in ("Prepare sources", f"Stage {deployment}", "Build models", "Connect sources")
+    )
+    stand_ins: dict[str, str] = {}
+    virtual_closure, direct_closure = (
+        Closure(draft, _models(graph, scope, mode), name, scope.sources, source_stand_ins=stand_ins)
+        for mode, name in (("virtual", deployment), ("direct", None))
+    )
+    reshaped = reshaped_files([draft.layout], outside)
+    for name in scope.sources:
+        source = graph.sources[name]
+        if isinstance(source, KafkaSource):
+            managed = ManagedSource(draft, source, outside)
+            managed.plan_build(setup, finish)
+            staging.consumers[name] = direct.consumers[name] = (source, managed.group)
+        elif isinstance(source, AdoptedSource):
+            plan_adopted(draft, source, scope.models, setup, finish)
+        elif isinstance(source, FileSource):
+            if name in reshaped:
+                _refuse_virtual_readers(draft, source, scope)
+            # It must be in place for the first models that read it, and new columns only with their readers.
+            first = deployment is not None and name not in reshaped
+            closure, step = (virtual_closure, staging) if first else (direct_closure, direct)
+            plan_file(closure, step, source, outside.lookups[name], scope.models)
+        elif isinstance(source, PostgresSource):
+            plan_postgres(direct_closure, direct, source, outside)
+    draft.stop_if_refused()
+    if deployment:
+        plan_staging(Rebuild(virtual_closure, staging, request, outside), scope.models, request.prune)
+    plan_direct(Rebuild(direct_closure, direct, request, outside), scope.models, request.prune)
+    _plan_removed_sources(draft, finish, request.prune)
+    _add_notes(draft, scope, request)
+
+
+def _models(graph: Graph, scope: Scope, mode: str) -> dict[str, Model]:
+    return {name: graph.models[name] for name in scope.of_mode(graph, mode)}
+
+
+def _refuse_virtual_readers(draft: Draft, source: FileSource, scope: Scope) -> None:
+    readers = {
+        name
+        for name in scope.of_mode(draft.graph, "virtual")
+        if source.name in draft.graph.models[name].inputs
+    }
+    readers |= {
+        live.marked.name
+        for live in draft.layout.readers_of([names.raw(source.name)])
+        if live.marked.deployment
+    }
+    if readers:
+        draft.refuse(
+            f"`{source.name}` loses or retypes a column, but every deployment of "
+            f"{', '.join(sorted(readers))} shares its table.",
+            "Declare the new columns as a source with another name, and move the models to it.",
+            source.file,
+            source.line,
+        )
+
+
+def _plan_removed_sources(draft: Draft, step: Step, prune: bool) -> None:
+    leaving = {change.relation for change in draft.changes if change.action in ("drop", "replace")}
+    for role in ("kafka", "stream", "lookup", "postgres"):
+        for relation in draft.catalog.marked(role, draft.project):
+            name = relation.marked.name
+            if name in draft.graph.sources:
+                continue
+            readers = draft.layout.readers_of([names.raw(name), names.stream(name)])
+            users = sorted({live.marked.name for live in readers if live.name not in leaving})
+            if prune and not users:
+                disconnect_source(draft, step, name, "no longer in the project")
+            else:
+                fate = f"{', '.join(users)} still read it" if users else "--prune disconnects it"
+                reason = f"no longer in the project; {fate}"
+                draft.changes.append(
+                    Change(action="keep", kind="source", name=name, relation=relation.name, reason=reason)
+                )
+
+
+def _add_notes(draft: Draft, scope: Scope, request: BuildRequest) -> None:
+    graph, layout = draft.graph, draft.layout
+    for name, pipeline in graph.disabled.items():
+        relation = layout.live[name].name if name in layout.live else ""
+        draft.changes.append(
+            Change(
+                action="skip",
+                kind="table",
+                name=name,
+                relation=relation,
+                pipeline=pipeline,
+                reason="disabled",
+            )
+        )
+    if not request.prune:
+        reason = "no longer in the project; --prune leaves it out of the next deployment"
+        draft.changes += [
+            replace(dropped(live, ""), action="keep", reason=reason)
+            for live in layout.removed_members.values()
+        ]
+    if scope.already_staged:
+        draft.notes.append(
+            "The virtual changes are staged already. "
+            f"Publish them with `streambuild deployment promote {scope.already_staged}`."
+        )
+    elif (
+        not request.select
+        and not scope.of_mode(graph, "virtual")
+        and any(p.mode == "virtual" for p in graph.pipelines.values())
+    ):
+        draft.notes.append("No virtual model has changed, so no deployment is made.")
+    retained = Counter(
+        source
+        for deployment in layout.deployments.values()
+        if deployment is not layout.active
+        for source in {
+            live.definition.source
+            for live in layout.members(deployment).values()
+            if live.name in layout.feeds
+        }
+    )
+    draft.notes += [
+        f"{count} retained {'deployment still consumes' if count == 1 else 'deployments still consume'} "
+        f"{source}; `streambuild janitor` cleans up."
+        for source, count in retained.items()
+    ]

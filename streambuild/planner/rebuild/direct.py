@@ -1,0 +1,135 @@
+"""Plans the direct part of a build: the closure replaces what is live."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from streambuild.catalog import Relation
+from streambuild.compiler.graph import Model
+from streambuild.planner.dependents import check_dependents
+from streambuild.planner.difference import column_diff
+from streambuild.planner.distributed import follow_cluster
+from streambuild.planner.draft import Draft
+from streambuild.planner.plan import Gate
+from streambuild.planner.rebuild.closure import Closure
+from streambuild.planner.rebuild.shadows import Rebuild, record_protection
+from streambuild.planner.sources.lookups import swap_in_sources
+from streambuild.planner.upkeep.removal import drop_models, dropped, fronts_of, lost_with
+from streambuild.sql import names
+
+
+def plan_direct(rebuild: Rebuild, reasons: dict[str, str], prune: bool) -> None:
+    closure, step, draft = rebuild.closure, rebuild.step, rebuild.draft
+    models = closure.models.values()
+    for model in models:
+        _claim_names(closure, model)
+    draft.stop_if_refused()
+    rebuild.prepare(reasons)
+    replaced = [live for model in models if (live := rebuild.predecessor(model))]
+    orphans = list(_orphans(closure))
+    pruned = orphans if prune else []
+    feeds = {names.feed(model.name) for model in closure.tables}
+    stopped = list(_views_to_stop(closure, {relation.name for relation in pruned}))
+    silenced = [draft.catalog.relations.get(view.marked.details["target"]) for view in stopped]
+    affected = [*replaced, *pruned, *filter(None, silenced)]
+    draft.protect((model.pipeline for model in models), affected)
+    draft.hold(
+        step, (relation.marked.definition.source for relation in affected if relation.marked.definition)
+    )
+    check_dependents(draft, {model.relation: model.columns for model in models}, leaving=feeds)
+
+    old_views = {view.name for view in stopped} | (feeds & draft.catalog.relations.keys())
+    step.switch += [draft.drop_view(name) for name in sorted(old_views)]
+    gone = {relation.marked.name for relation in pruned} - draft.graph.models.keys()
+    drop_models(draft, step, [*fronts_of(draft, gone, "distributed"), *pruned])
+    swap_in_sources(closure, step)
+    rebuild.switch()
+    for model in draft.graph.models.values():
+        live = draft.layout.live.get(model.name)
+        stays = model.mode == "direct" and model.name not in closure.models
+        if stays and live and not live.marked.deployment:
+            record_protection(draft, step, model, live)
+    follow_cluster(draft, step, closure.models)
+    draft.warnings += [
+        f"{view.marked.details['target']} is disabled and reads columns that change, so it gets no more "
+        "rows. Enabling it rebuilds it."
+        for view in stopped
+        if view.marked.name in draft.graph.disabled
+    ]
+    _weigh_pruning(rebuild, [relation for relation in pruned if relation.marked.name in gone])
+    for relation in orphans:
+        _report_orphan(draft, relation, prune, stops=relation in silenced)
+
+
+def _weigh_pruning(rebuild: Rebuild, pruned: list[Relation]) -> None:
+    """Beside a new model on the same source it may be a rename, which nobody expects to cost rows."""
+    draft = rebuild.draft
+    with_new_models = {model.source for model in rebuild.closure.tables if not rebuild.predecessor(model)}
+    for relation in pruned:
+        if (loss := lost_with(draft, relation)) and relation.definition.source in with_new_models:
+            draft.gates.append(Gate("history_loss", relation.marked.name, loss))
+        elif loss:
+            draft.warnings.append(loss)
+
+
+def _claim_names(closure: Closure, model: Model) -> None:
+    draft = closure.draft
+    draft.claim(model.relation, "model")
+    if model.storage:
+        draft.claim(names.feed(model.name), "feed")
+    holder = draft.catalog.relations.get(model.relation)
+    other = holder.marked.name if holder and draft.owns(holder) else model.name
+    if other in draft.graph.models and other not in closure.models and holder is draft.layout.live.get(other):
+        draft.refuse(
+            f"{model.relation} is still the table of `{other}`.", f"Select `{other}` too.", model.file
+        )
+
+
+def _orphans(closure: Closure) -> Iterator[Relation]:
+    """Tables and views of models that are gone or have moved to another relation."""
+    graph, layout = closure.draft.graph, closure.draft.layout
+    reused = {model.relation for model in closure.models.values()}
+    for relation in layout.direct:
+        name = relation.marked.name
+        still_serves = name in graph.models and name not in closure.models and layout.live[name] is relation
+        if relation.name not in reused and name not in graph.disabled and not still_serves:
+            yield relation
+
+
+def _views_to_stop(closure: Closure, pruned: Collection[str]) -> Iterator[Relation]:
+    """Those that fill a table being replaced, and leftovers whose input may change under them."""
+    draft = closure.draft
+    replaced = {model.relation: model for model in closure.models.values()}
+    reshaped = set(pruned)
+    for name, model in replaced.items():
+        live = draft.catalog.relations.get(name)
+        old = live.definition.columns if live and live.mark and live.mark.definition else ()
+        if any(line[0] != "+" for line in column_diff(old, model.columns)):
+            reshaped.add(name)
+    reshaped |= {
+        change.relation
+        for change in draft.changes
+        if change.kind == "source" and any(line[0] != "+" for line in change.column_diff)
+    }
+    for view in draft.layout.feeds.values():
+        mark = view.marked
+        if mark.deployment or mark.details["target"] in pruned:
+            continue
+        fatal = reshaped if mark.name in draft.graph.disabled else reshaped | replaced.keys()
+        if (
+            mark.name in closure.models
+            or mark.details["target"] in replaced
+            or not fatal.isdisjoint(mark.details["reads"])
+        ):
+            yield view
+
+
+def _report_orphan(draft: Draft, relation: Relation, prune: bool, stops: bool) -> None:
+    moved = draft.graph.models.get(relation.marked.name)
+    reason = f"its model now builds {moved.relation}" if moved else "no longer in the project"
+    if prune:
+        draft.changes.append(dropped(relation, reason))
+        return
+    state = "; its view is dropped, so it gets no new rows" if stops else ""
+    draft.changes.append(
+        replace(dropped(relation, ""), action="keep", reason=f"{reason}{state}; --prune drops it")
+    )

@@ -1,0 +1,63 @@
+"""What the server must accept of a model, and what to warn of, before anything is built."""
+
+from streambuild.compiler.graph import Model
+from streambuild.planner.plan import Check
+from streambuild.planner.rebuild.closure import Closure
+from streambuild.planner.rebuild.origins import Origin
+from streambuild.project.sources import PostgresSource
+from streambuild.sql import names
+from streambuild.sql.ddl import trial_table
+from streambuild.sql.query import Query, subquery
+from streambuild.sql.references import parse_query
+
+
+def check_model(closure: Closure, model: Model) -> None:
+    draft = closure.draft
+    describe = f"DESCRIBE {subquery(closure.render(model.query, closure.before))}"
+    subject = f"ClickHouse rejects the query of `{model.name}`"
+    secret = any(isinstance(draft.graph.sources.get(name), PostgresSource) for name in model.inputs)
+    draft.checks.append(Check(describe, subject, model.file, model.query_line, model.authored, secret=secret))
+    if model.storage is None:
+        return
+    create = trial_table(model.columns, model.storage)
+    # A temporary table cannot be replicated, so that is only parsed.
+    if not model.storage.engine.startswith(model.storage.family):
+        create = f"EXPLAIN AST {create}"
+    subject = f"ClickHouse rejects the table of `{model.name}`"
+    draft.checks.append(Check(create, subject, model.file, 1, model.authored))
+    _check_cure(closure, model)
+    _warn_of_thinned_references(closure, model)
+
+
+def _check_cure(closure: Closure, model: Model) -> None:
+    """The replay leaves out the batch that stalls the stream, so the model that threw is tried on it here."""
+    draft, source = closure.draft, model.source or ""
+    culprit = draft.catalog.relations.get(draft.catalog.arrivals_at(source).stalled_by or "")
+    if not (culprit and culprit.mark and culprit.mark.name == model.name):
+        return
+    path: list[Query] = []
+    name = model.driving or ""
+    while name != source:
+        parent = closure.models.get(name) or draft.layout.live[name].definition
+        path.insert(0, parse_query(parent.query) if isinstance(parent.query, str) else parent.query)
+        name = parent.driving or ""
+    landing = draft.ddl.name(names.raw(source))
+    batch = (
+        f"(SELECT * FROM {landing} WHERE _replay_landed_at = (SELECT max(_replay_landed_at) FROM {landing}))"
+    )
+    select = Origin(source, tuple(path)).select(closure, model, closure.before, batch)
+    subject = f"`{model.name}` still throws on the messages that stall {source}"
+    draft.checks.append(
+        Check(f"SELECT * FROM {subquery(select)} FORMAT Null", subject, model.file, secret=True)
+    )
+
+
+def _warn_of_thinned_references(closure: Closure, model: Model) -> None:
+    live = closure.draft.layout.live
+    for reference in model.query.references:
+        joined = live.get(reference.name) if reference.ref_type == "reference" else None
+        if joined and model.name in live and (joined.mutated or joined.trimmed or joined.has_ttl):
+            closure.draft.warnings.append(
+                f"{model.name} joins {reference.name}, which may have lost rows to a TTL or a delete. "
+                "The replay joins only those that are left."
+            )

@@ -1,0 +1,201 @@
+"""What must be true of the project and the server before a build is worth planning."""
+
+import re
+
+from streambuild.catalog import Mark
+from streambuild.compiler.graph import Model
+from streambuild.errors import did_you_mean
+from streambuild.planner.difference import column_diff
+from streambuild.planner.draft import Draft
+from streambuild.planner.guarantee import why_rows_may_bypass
+from streambuild.planner.rebuild.scope import Scope
+from streambuild.project.source_tables import source_table
+from streambuild.project.sources import AdoptedSource, StreamSource
+
+# A second copy of each table, and room for its merges.
+_COMFORTABLE_HEADROOM = 2
+
+
+def check_preconditions(draft: Draft, scope: Scope, shards: int) -> None:
+    models = [draft.graph.models[name] for name in scope.models]
+    _check_server(draft, shards)
+    _check_size(draft, models)
+    _check_disk(draft, models)
+    for name in scope.sources:
+        if isinstance(source := draft.graph.sources[name], AdoptedSource):
+            _check_entrance(draft, source, shards)
+    for model in models:
+        _check_mode(draft, model)
+        _check_schema_policy(draft, model)
+        _check_replicated_engine(draft, model)
+    if shards > 1:
+        _warn_of_local_rows(draft, models)
+    _warn_of_state(draft)
+
+
+def _check_server(draft: Draft, shards: int) -> None:
+    catalog, settings = draft.catalog, draft.graph.settings
+    if catalog.database_engine not in (None, "Atomic", "Replicated", "Shared"):
+        draft.refuse(
+            f"The database {catalog.database} has the engine {catalog.database_engine}, "
+            "which cannot swap tables.",
+            "Use an Atomic database.",
+        )
+    if catalog.database_engine == "Replicated" and catalog.clusters.get(catalog.database, 1) > 1:
+        draft.refuse(
+            f"The Replicated database {catalog.database} spans several shards. A swap would reach them all, "
+            "while only one had been filled.",
+            "Give each shard a database of its own, with the same name and another Keeper path.",
+        )
+    if settings.cluster and settings.cluster not in catalog.clusters:
+        draft.refuse(
+            f"The server knows no cluster `{settings.cluster}` (targets.{settings.target}.cluster).",
+            did_you_mean(settings.cluster, catalog.clusters) or "Name one from system.clusters.",
+        )
+    elif settings.cluster and catalog.clusters[settings.cluster] != shards:
+        draft.refuse(
+            f"The cluster `{settings.cluster}` has {catalog.clusters[settings.cluster]} shards, "
+            f"but the target has {shards}.",
+            f"List each of them once under [[targets.{settings.target}.shards]].",
+        )
+
+
+def _check_entrance(draft: Draft, source: AdoptedSource, shards: int) -> None:
+    table = draft.catalog.relations.get(source.table_name)
+    if table and table.engine == "Distributed" and shards > 1:
+        draft.refuse(
+            f"`{source.name}` adopts the Distributed table {table.name}, so each shard would replay "
+            "the rows of all.",
+            "Adopt the local table behind it. That makes rebuilds exact, too.",
+            source.file,
+            source.line,
+        )
+    elif rows := why_rows_may_bypass(draft.layout, source):
+        draft.warnings.append(
+            f"The models of {source.name} get {rows} only at their next rebuild. "
+            f"Send every insert to {source.table_name} on this server."
+        )
+
+
+def _check_replicated_engine(draft: Draft, model: Model) -> None:
+    engine = model.storage.engine if model.storage else ""
+    if not engine.startswith("Replicated") or draft.catalog.cloud:
+        return
+    path = re.match(r"\w+\s*\(\s*'([^']*)'", engine)
+    if path and not re.search(r"\{(uuid|table)\}", path[1]):
+        draft.refuse(
+            f"`{model.name}` has a fixed Keeper path, "
+            "which its next table could not share with the live one.",
+            "Leave out the path and the replica's name, in a Replicated database.",
+            model.file,
+        )
+    elif draft.catalog.database_engine in (None, "Atomic"):
+        draft.warnings.append(
+            f"{model.name} has a Replicated engine, but in an Atomic database it is created and swapped "
+            "on this server only. Use a Replicated database."
+        )
+
+
+def _check_size(draft: Draft, models: list[Model]) -> None:
+    limit = draft.graph.settings.max_pipelines
+    pipelines = sorted({model.pipeline for model in models})
+    if limit is not None and len(pipelines) > limit:
+        draft.refuse(
+            f"This build covers {len(pipelines)} pipelines ({', '.join(pipelines)}); "
+            f"`build.max_pipelines` is {limit}.",
+            "Select fewer, or raise the limit.",
+        )
+
+
+def _check_disk(draft: Draft, models: list[Model]) -> None:
+    """A rebuilt table is taken to be as large as the live one. For a new one, only a warning is justified."""
+    live, free = draft.layout.live, draft.catalog.free_bytes
+    known = sum(live[model.name].bytes for model in models if model.name in live)
+    sources = (draft.graph.sources.get(model.source or "") for model in models if model.name not in live)
+    inputs = {source_table(source) for source in sources if isinstance(source, StreamSource)}
+    needed = known + sum(table.bytes for table in map(draft.catalog.relations.get, inputs) if table)
+    if free is not None and needed * _COMFORTABLE_HEADROOM > free:
+        message = f"The disk holds both copies during a build: about {needed:,} more bytes, of {free:,} free."
+        if known > free:
+            draft.refuse(message, "Free some space, or select fewer models.")
+        else:
+            draft.warnings.append(message)
+
+
+def _check_mode(draft: Draft, model: Model) -> None:
+    live = draft.layout.live.get(model.name)
+    holder = draft.catalog.relations.get(model.relation)
+    if holder and draft.owns(holder) and holder.marked.role == "model":
+        live = holder
+    if live and (built := "virtual" if live.marked.deployment else "direct") != model.mode:
+        draft.refuse(
+            f"`{model.name}` is now {model.mode}, but {live.definition.relation} was built {built}.",
+            "Move it in two steps: "
+            f"`streambuild destroy --select pipeline:{live.definition.pipeline}`, then build. "
+            "Only the history that the source still holds comes back. To keep readers served meanwhile, "
+            "build the models under new names instead.",
+            model.file,
+        )
+
+
+def _check_schema_policy(draft: Draft, model: Model) -> None:
+    pipeline, live = draft.graph.pipelines[model.pipeline], draft.layout.live.get(model.name)
+    if live is None or pipeline.schema_policy == "allow_all":
+        return
+    verbs = {"+": "adds", "-": "removes", "~": "retypes"}
+    for line in column_diff(live.definition.columns, model.columns):
+        if line[0] != "+" or pipeline.schema_policy == "block":
+            draft.refuse(
+                f"`{model.name}` {verbs[line[0]]} the column {line[2:]}, "
+                f'which `schema_policy = "{pipeline.schema_policy}"` forbids.',
+                f"Keep the column as it is, or change the policy in {pipeline.directory}/pipeline.toml.",
+                model.file,
+            )
+
+
+def _warn_of_local_rows(draft: Draft, models: list[Model]) -> None:
+    is_sharded = draft.layout.is_sharded
+    for model in models:
+        for reference in model.query.references:
+            if reference.ref_type and is_sharded(reference.name):
+                draft.warnings.append(
+                    f"{model.name} joins {reference.name}, which is streamed, so on each shard it sees only "
+                    "that shard's rows. Key both topics so that matching rows meet, or use "
+                    "a file or PostgreSQL source."
+                )
+    merging = [m.name for m in models if m.storage and m.storage.collapses and is_sharded(m.name)]
+    if merging:
+        draft.notes.append(
+            f"Rows of {', '.join(merging)} merge within a shard only. A key that reaches several shards has "
+            "a row on each, so readers and audits must group again."
+        )
+
+
+def _warn_of_state(draft: Draft) -> None:
+    catalog = draft.catalog
+    if lock := next(catalog.marked("lock"), None):
+        draft.warnings.append(
+            f"{describe_holder(lock.marked)} has the lock, so this plan may not last. "
+            "If that run has died, the next build heals after it."
+        )
+    elif catalog.work:
+        draft.warnings.append(
+            "An interrupted run left work behind. The next build heals that first, then plans anew."
+        )
+    for source in draft.graph.sources:
+        if draft.layout.is_held(source):
+            draft.warnings.append(
+                f"The source {source} is held: its models get no rows. A build releases it."
+            )
+    for source, arrivals in catalog.arrivals.items():
+        if arrivals.stalled_by:
+            draft.warnings.append(
+                f"The source {source} is stalled: {arrivals.stalled_by} throws, "
+                "and each retry lands the batch again. "
+                f"Rebuild all of its models (--select source:{source}) to count each message once."
+            )
+
+
+def describe_holder(lock: Mark) -> str:
+    command, user, host, pid = (lock.details.get(key, "?") for key in ("command", "user", "host", "pid"))
+    return f"`streambuild {command}` by {user} on {host} (process {pid}, run {lock.name})"

@@ -1,0 +1,172 @@
+"""Validates an adopted table and keeps the gate through which models read it. The table is never altered."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from streambuild.catalog import Column, Mark, Relation, Storage
+from streambuild.errors import did_you_mean
+from streambuild.planner.draft import Draft
+from streambuild.planner.plan import Change
+from streambuild.planner.sources.tally import plan_tally
+from streambuild.planner.steps import Statement, Step
+from streambuild.project.sources import AdoptedSource
+from streambuild.sql import landing, names
+from streambuild.sql.ddl import structure
+from streambuild.sql.references import parse_query
+
+_INTEGER = r"U?Int\d+"
+_TIME = r"DateTime(64)?(\(.*\))?"
+_ROLE_TYPES = {
+    "_replay_partition": (_INTEGER, "an integer type"),
+    "_replay_offset": (_INTEGER, "an integer type"),
+    "_replay_cursor": (_INTEGER, "an integer type"),
+    "_replay_timestamp": (_TIME, "DateTime or DateTime64"),
+}
+
+
+def validate_adopted(draft: Draft, source: AdoptedSource) -> Relation | None:
+    def refuse(message: str, hint: str | None) -> None:
+        draft.refuse(f"The source `{source.name}` {message}", hint, source.file, source.line)
+
+    catalog = draft.catalog
+    table = catalog.relations.get(source.table_name)
+    if table is None:
+        hint = (
+            did_you_mean(source.table_name, catalog.relations) or "Create it first; StreamBuild never does."
+        )
+        refuse(
+            f"adopts the table `{source.table_name}`, which is not in the database {catalog.database}.", hint
+        )
+        return None
+    if table.is_view or table.engine == "Kafka":
+        refuse(f"adopts {table.name}, a {table.engine}.", "Adopt the table that the rows are inserted into.")
+    types = {column.name: column.type for column in table.columns}
+    for role, column in source.roles.items():
+        pattern, wanted = _ROLE_TYPES[role]
+        if column not in types:
+            refuse(f"maps {role} to `{column}`, which {table.name} lacks.", did_you_mean(column, types))
+        elif not re.fullmatch(rf"(LowCardinality\()?(Nullable\()?{pattern}\)*", types[column]):
+            refuse(
+                f"maps {role} to `{column}`, which is {types[column]}.", f"Map it to a column of {wanted}."
+            )
+    return table
+
+
+def plan_adopted(
+    draft: Draft, source: AdoptedSource, rebuilt: Collection[str], setup: Step, finish: Step
+) -> None:
+    """The gate carries only what models read, so that it never blocks a change to the other columns."""
+    table = validate_adopted(draft, source)
+    if table is None:
+        return
+    name, layout, models = source.name, draft.layout, draft.graph.models
+    wanted = [models[model].query for model in rebuilt if models[model].driving == name]
+    built = [found for found in layout.readers_of([names.stream(name)]) if found.name in layout.feeds]
+    staying = [found for found in built if found.marked.deployment or found.marked.name not in rebuilt]
+    during, after = (
+        layout.adopted_columns(source, [*wanted, *(parse_query(found.definition.query) for found in readers)])
+        for readers in (built, staying)
+    )
+    stream = draft.catalog.relations.get(names.stream(name))
+    for part in (names.stream(name), names.feed(name)):
+        draft.claim(part, "stream", "gate")
+    if stream and stream.mark and _refuse_drift(draft, source, stream):
+        return
+    gate = draft.catalog.relations.get(names.feed(name))
+    # A gate does not follow its table through a rename, so a replaced table needs a new one.
+    is_ours = stream and draft.owns(stream) and stream.marked.details["table_uuid"] == table.uuid
+    if stream and is_ours and draft.catalog.has(names.feed(name)):
+        carried = stream.marked.details["columns"]
+        if layout.gate_generation(source) is None or any(column.name not in carried for column in during):
+            setup.prepare += _reshape(draft, source, during, stream.columns)
+            carried = [column.name for column in during]
+        if wanted and len(after) < len(carried):
+            finish.prepare += reversed(_reshape(draft, source, after, during))
+        plan_tally(draft, setup, source, covers_everything=False)
+    elif wanted or built:
+        if gate:
+            setup.prepare.append(Statement(draft.ddl.drop(gate.name)))
+        _create_gate(draft, source, during, setup, stream)
+
+
+def _create_gate(
+    draft: Draft, source: AdoptedSource, columns: Sequence[Column], step: Step, stream: Relation | None
+) -> None:
+    name, ddl = source.name, draft.ddl
+    if stream:
+        step.prepare += [*_add_columns(draft, source, [*columns, landing.INSERT_ID], stream.columns)]
+        step.prepare.append(_remark(draft, source, columns))
+    else:
+        create = ddl.create_table(
+            names.stream(name), [*columns, landing.INSERT_ID], Storage("Null"), _mark(draft, source, columns)
+        )
+        step.prepare.append(Statement(create, file=source.file))
+    plan_tally(draft, step, source, covers_everything=False)
+    select = landing.gate_select(ddl.name(source.table_name), (column.name for column in columns))
+    step.prepare.append(
+        Statement(ddl.create_feed(names.feed(name), names.stream(name), select, draft.mark("gate", name)))
+    )
+    draft.connected.add(name)
+    reason = f"a gate on the adopted table {source.table_name}, which is not altered"
+    draft.changes.append(
+        Change(action="create", kind="source", name=name, relation=names.stream(name), reason=reason)
+    )
+
+
+def adopted_drift(source: AdoptedSource, stream: Relation) -> list[str]:
+    live, wanted = stream.marked.details, {"table_name": source.table_name, "roles": dict(source.roles)}
+    labels = {"table_name": "table_name", "roles": "replay_boundary.columns"}
+    return [
+        f"{labels[key]}: {live.get(key)} -> {value}"
+        for key, value in wanted.items()
+        if live.get(key) != value
+    ]
+
+
+def _refuse_drift(draft: Draft, source: AdoptedSource, stream: Relation) -> bool:
+    differences = adopted_drift(source, stream)
+    for difference in differences:
+        draft.refuse(
+            f"The source `{source.name}` differs from the one that its models were built on: {difference}",
+            f"Undo the change, or run `streambuild source reset {source.name} --confirm {source.name}`.",
+            source.file,
+            source.line,
+        )
+    return bool(differences)
+
+
+def _mark(draft: Draft, source: AdoptedSource, columns: Iterable[Column]) -> Mark:
+    return draft.mark(
+        "stream",
+        source.name,
+        table_name=source.table_name,
+        table_uuid=draft.catalog.relations[source.table_name].uuid,
+        roles=dict(source.roles),
+        columns=[column.name for column in columns],
+        generation=draft.gate_generation(source),
+    )
+
+
+def _remark(draft: Draft, source: AdoptedSource, columns: Iterable[Column]) -> Statement:
+    return Statement(draft.ddl.remark(names.stream(source.name), _mark(draft, source, columns)))
+
+
+def _add_columns(
+    draft: Draft, source: AdoptedSource, columns: Iterable[Column], live: Sequence[Column]
+) -> Iterator[Statement]:
+    present = {column.name for column in live}
+    for column in columns:
+        if column not in live:
+            verb = "MODIFY" if column.name in present else "ADD"
+            yield Statement(
+                draft.ddl.alter(names.stream(source.name), f"{verb} COLUMN {structure([column])}")
+            )
+
+
+def _reshape(
+    draft: Draft, source: AdoptedSource, columns: Sequence[Column], live: Sequence[Column]
+) -> list[Statement]:
+    """In this order when widening and the reverse when narrowing, the mark never promises too much."""
+    select = landing.gate_select(draft.ddl.name(source.table_name), (column.name for column in columns))
+    modify = Statement(draft.ddl.alter(names.feed(source.name), f"MODIFY QUERY {select}"))
+    return [*_add_columns(draft, source, columns, live), modify, _remark(draft, source, columns)]

@@ -1,0 +1,263 @@
+"""Creates a managed source's objects, and tells safe drift from drift that would lose messages."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from streambuild.catalog import Relation, engine_family
+from streambuild.planner.dependents import refuse_other_ingests
+from streambuild.planner.draft import Draft
+from streambuild.planner.plan import Action, Change, Check
+from streambuild.planner.request import Outside
+from streambuild.planner.sources.tally import plan_tally
+from streambuild.planner.steps import Statement, Step
+from streambuild.project.kafka_security import TLS_SETTINGS
+from streambuild.project.sources import IDENTITY_SETTINGS, KafkaSource
+from streambuild.sql import landing, names
+from streambuild.sql.ddl import trial_table
+from streambuild.sql.engines import engine_settings, engine_ttl, same_expression
+from streambuild.sql.quoting import Scalar
+
+
+@dataclass(frozen=True)
+class Drift:
+    """Each entry names a field and how it differs."""
+
+    # Going on would skip or repeat messages; only `source reset` applies these.
+    incompatible: list[str]
+    # `source update` applies these.
+    consumer: list[str]
+    ttl: str | None
+
+
+class ManagedSource:
+    def __init__(self, draft: Draft, source: KafkaSource, outside: Outside) -> None:
+        self.draft = draft
+        self.source = source
+        self.outside = outside
+        self.kafka = draft.catalog.relations.get(names.kafka(source.name))
+        self.raw = draft.catalog.relations.get(names.raw(source.name))
+        self.live = self._live_settings()
+        # Another group would start over, so a live one stays unless the source names its own.
+        kept = None if source.consumer_group else self.live.get("kafka_group_name")
+        self.group = kept or source.group(draft.catalog.database)
+
+    def _live_settings(self) -> Mapping[str, str]:
+        if self.kafka:
+            return engine_settings(self.kafka.engine_full, positional=list(IDENTITY_SETTINGS))
+        # The landing table remembers where its rows came from, should the Kafka table be lost.
+        return self.raw.mark.details if self.raw and self.raw.mark else {}
+
+    @property
+    def identity(self) -> dict[str, str]:
+        return self.source.identity(self.group)
+
+    @property
+    def settings(self) -> dict[str, Scalar]:
+        everything = self.source.engine_settings(self.group)
+        return {key: value for key, value in everything.items() if key not in TLS_SETTINGS}
+
+    def drift(self) -> Drift:
+        incompatible: list[str] = []
+        consumer: list[str] = []
+        for key, wanted in self.identity.items():
+            if (live := self.live.get(key, wanted)) != wanted:
+                # Lists that share a broker name one cluster.
+                same_cluster = key == "kafka_broker_list" and _brokers(live) & _brokers(wanted)
+                difference = f"{IDENTITY_SETTINGS[key]}: {live} -> {wanted}"
+                (consumer if same_cluster else incompatible).append(difference)
+        if self.raw:
+            incompatible += _landing_faults(self.raw)
+        if self.kafka:
+            if self.kafka.engine != "Kafka":
+                incompatible.append(f"{self.kafka.name} is a {self.kafka.engine} table")
+            consumer += self._setting_changes(self.kafka)
+        live_ttl = engine_ttl(self.raw.engine_full) if self.raw else self.source.ttl
+        same_ttl = same_expression(live_ttl or "", self.source.ttl or "")
+        return Drift(incompatible, consumer, None if same_ttl else f"ttl: {live_ttl} -> {self.source.ttl}")
+
+    def _setting_changes(self, kafka: Relation) -> list[str]:
+        recorded = kafka.mark.details if kafka.mark else {}
+        secret = {*self.source.secret_keys, *recorded.get("secret_keys", ())}
+        secret |= {key for key, value in self.live.items() if value == "[HIDDEN]"}
+        wanted = {key: _as_stored(value) for key, value in self.settings.items()}
+        keys = (wanted.keys() | self.live.keys()) - secret - {*IDENTITY_SETTINGS, "kafka_handle_error_mode"}
+        changes = [
+            f"settings.{key}: {self.live.get(key, 'unset')} -> {wanted.get(key, 'unset')}"
+            for key in sorted(keys)
+            if _as_stored(self.live.get(key)) != wanted.get(key)
+        ]
+        if recorded.get("secrets", "") != self.outside.secret_digests.get(self.source.name, ""):
+            changes.append(f"settings.{', '.join(sorted(secret))}: rotated")
+        return changes
+
+    def refuse_incompatible(self, drift: Drift) -> None:
+        name = self.source.name
+        for difference in drift.incompatible:
+            self.draft.refuse(
+                f"The source `{name}` differs from the live one in a way that would skip or repeat messages: "
+                f"{difference}",
+                f"Undo the change, or start over with `streambuild source reset {name} --confirm {name}`, "
+                "which sets the landed rows aside.",
+                self.source.file,
+                self.source.line,
+            )
+
+    def plan_build(self, setup: Step, start: Step) -> None:
+        draft, name = self.draft, self.source.name
+        drift = self.drift()
+        self.refuse_incompatible(drift)
+        parts = [names.kafka(name), names.raw(name), names.feed(name)]
+        missing = [part for part in parts if not draft.catalog.has(part)]
+        live = [draft.catalog.relations[part] for part in parts if part in draft.catalog.relations]
+        for part in parts:
+            draft.claim(part, "kafka", "landing", "ingest")
+        refuse_other_ingests(draft, name)
+        if not self.kafka:
+            self.refuse_shared_group()
+        if not self.raw:
+            self.create_landing(setup, names.raw(name))
+        if not all(map(draft.owns, live)):
+            self._take_over(setup)
+        else:
+            if not self.kafka:
+                self.create_consumer(setup, names.kafka(name))
+            if names.feed(name) in missing:
+                # Last, so that a new source's models see its first message.
+                start.switch.append(self._create_ingest())
+            else:
+                draft.connected.add(name)
+            if missing:
+                reason = (
+                    f"new, from the topic {self.source.topic}"
+                    if missing == parts
+                    else f"{', '.join(missing)} missing"
+                )
+                self.record("create", reason)
+        if pending := [*drift.consumer, *filter(None, [drift.ttl])]:
+            draft.warnings.append(
+                f"The source `{name}` has changes that a build does not apply ({'; '.join(pending)}). "
+                f"Run `streambuild source update {name}`."
+            )
+        if missing and not (self.raw and self.raw.rows):
+            self.warn_of_used_group()
+        plan_tally(draft, setup, self.source, covers_everything=not self.raw)
+
+    def refuse_shared_group(self) -> None:
+        for other in self.draft.catalog.relations.values():
+            if other.engine != "Kafka" or other.is_work or other is self.kafka:
+                continue
+            live = engine_settings(other.engine_full, list(IDENTITY_SETTINGS))
+            if (
+                live.get("kafka_topic_list") == self.source.topic
+                and live.get("kafka_group_name") == self.group
+            ):
+                self.draft.refuse(
+                    f"{other.name} reads {self.source.topic} in the group {self.group} already, so the "
+                    f"source `{self.source.name}` would get only some of its messages.",
+                    "Give the source another `consumer_group`.",
+                    self.source.file,
+                    self.source.line,
+                )
+
+    def _take_over(self, setup: Step) -> None:
+        draft = self.draft
+        if self.raw:
+            # The old view fills it with '', so the column can come before the switch.
+            setup.prepare.append(
+                Statement(draft.ddl.alter(self.raw.name, "ADD COLUMN IF NOT EXISTS kafka_error String"))
+            )
+        self.replace_consumer(setup)
+        self.record("update", f"taken over; its rows and the group {self.group} are kept")
+
+    def replace_consumer(self, step: Step, between: list[Statement] | None = None) -> None:
+        """Holds the source, so that the old consumer has committed all that it landed."""
+        draft, name = self.draft, self.source.name
+        work, kafka, ingest = draft.work("kafka", name), names.kafka(name), names.feed(name)
+        self.create_consumer(step, work)
+        draft.hold(step, [name])
+        draft.connected.add(name)
+        if self.kafka:
+            step.switch.append(Statement(draft.ddl.drop(kafka), guard=kafka))
+        if draft.catalog.has(ingest):
+            # A detached view cannot be dropped. With its Kafka table gone, attaching it starts nothing.
+            step.switch += [Statement(draft.ddl.attach(ingest), guard=ingest), draft.drop_view(ingest)]
+        step.switch += between or []
+        step.switch.append(
+            Statement(draft.ddl.remark(names.raw(name), draft.mark("landing", name, **self.identity)))
+        )
+        step.switch += [Statement(draft.ddl.rename(work, kafka), guard=work), self._create_ingest()]
+
+    def create_landing(self, step: Step, table: str) -> None:
+        storage = landing.landing_storage(self.source.ttl)
+        mark = self.draft.mark("landing", self.source.name, **self.identity)
+        create = self.draft.ddl.create_table(table, landing.LANDING_COLUMNS, storage, mark)
+        step.prepare.append(Statement(create, file=self.source.file))
+        self.check_ttl()
+
+    def check_ttl(self) -> None:
+        check = trial_table(landing.LANDING_COLUMNS, landing.landing_storage(self.source.ttl))
+        self.draft.checks.append(
+            Check(check, f"The TTL of `{self.source.name}` is not valid", self.source.file, self.source.line)
+        )
+
+    def create_consumer(self, step: Step, table: str) -> None:
+        source = self.source
+        secrets = self.outside.secret_digests.get(source.name, "")
+        mark = self.draft.mark("kafka", source.name, secrets=secrets, secret_keys=source.secret_keys)
+        create = self.draft.ddl.create_linked_table(table, landing.kafka_definition(self.settings), mark)
+        step.prepare.append(Statement(create, file=source.file, secret=True))
+        if any(key in TLS_SETTINGS for key in (*source.settings, *source.secret_keys)):
+            self.draft.notes.append(
+                "The kafka_ssl_* settings serve only StreamBuild's own connections to the broker. "
+                "ClickHouse needs its own, under <kafka> in its server configuration."
+            )
+
+    def _create_ingest(self) -> Statement:
+        ddl, name = self.draft.ddl, self.source.name
+        select = landing.ingest_select(ddl.name(names.kafka(name)))
+        return Statement(
+            ddl.create_feed(names.feed(name), names.raw(name), select, self.draft.mark("ingest", name))
+        )
+
+    def warn_of_used_group(self) -> None:
+        if self.source.name in self.outside.used_groups:
+            self.draft.warnings.append(
+                f"The group {self.group} has committed offsets, "
+                f"so the empty {names.raw(self.source.name)} will get only newer messages. "
+                "For the topic's whole history, give the source another `consumer_group`."
+            )
+
+    def record(self, action: Action, reason: str) -> None:
+        name = self.source.name
+        fingerprint = repr((self.settings, self.source.ttl))
+        self.draft.changes.append(
+            Change(
+                action=action,
+                kind="source",
+                name=name,
+                relation=names.raw(name),
+                reason=reason,
+                fingerprint=fingerprint,
+            )
+        )
+
+
+def _landing_faults(raw: Relation) -> list[str]:
+    if engine_family(raw.engine) != "MergeTree":
+        return [f"{raw.name} is a {raw.engine}, not a MergeTree"]
+    live = {column.name: column.type for column in raw.columns}
+    live.setdefault("kafka_error", "String")
+    return [
+        f"{raw.name}.{column.name} is {live.get(column.name, 'missing')}, not {column.type}"
+        for column in landing.LANDING_COLUMNS
+        if live.get(column.name) != column.type
+    ]
+
+
+def _brokers(broker_list: str) -> set[str]:
+    return {broker.strip() for broker in broker_list.split(",")}
+
+
+def _as_stored(value: Scalar | None) -> str | None:
+    """The server takes `1`, `'1'` and `true` for one another."""
+    return None if value is None else {"true": "1", "false": "0"}.get(str(value).lower(), str(value))

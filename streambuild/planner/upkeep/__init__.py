@@ -1,0 +1,1 @@
+"""Plans dropping and repairing: `destroy`, `--prune` and `doctor --fix`."""

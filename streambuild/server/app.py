@@ -1,0 +1,125 @@
+"""The routes.
+
+A page needs only the compiled project, so it appears at once whatever is down. Its panels, under
+/panels, are fragments that ask the warehouse or the broker, and each fails on its own.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from streambuild.browsing.bounded import SandboxStopped, Unreachable
+from streambuild.errors import StreamBuildError
+from streambuild.server.pages import deployments, lineage, models, overview, plans, quality, runs, sources
+from streambuild.server.safety import Guard
+from streambuild.server.visit import NotFound, Site, Visit
+
+Handler = Callable[..., Response]
+
+_FAILURES = {"panels": "panels/failure.html", "actions": "panels/refusal.html"}
+# Fewer than there are threads, so that pages are served while panels wait for a silent server.
+_PANELS_AT_ONCE = 16
+_LARGEST_FORM = 1 << 20
+_STATUSES = {NotFound: 404, plans.PlanChanged: 409, Unreachable: 503, SandboxStopped: 503}
+
+
+def _revision(visit: Visit) -> Response:
+    return PlainTextResponse(visit.snapshot.revision)
+
+
+def _missing(visit: Visit, rest: str) -> Response:
+    raise NotFound("There is no such page.")
+
+
+READS: dict[str, Handler] = {
+    "/": overview.page,
+    "/lineage": lineage.page,
+    "/models": models.catalog,
+    "/models/{name}": models.page,
+    "/sources": sources.listing,
+    "/sources/{name}": sources.page,
+    "/plan": plans.page,
+    "/runs": runs.listing,
+    "/runs/{run_id}": runs.page,
+    "/deployments": deployments.listing,
+    "/deployments/clean-up": deployments.clean_up,
+    "/deployments/{deployment_id}": deployments.page,
+    "/quality": quality.page,
+    "/revision": _revision,
+    "/panels/connection": overview.connection,
+    "/panels/overview": overview.panel,
+    "/panels/first-steps": overview.first_steps,
+    "/panels/lineage": lineage.panel,
+    "/panels/models": models.catalog_panel,
+    "/panels/models/{name}/standing": models.standing,
+    "/panels/models/{name}/difference": models.difference,
+    "/panels/models/{name}/preview": models.preview,
+    "/panels/rows/{name}": models.rows,
+    "/panels/sources": sources.listing_panel,
+    "/panels/sources/{name}/health": sources.health,
+    "/panels/sources/{name}/throughput": sources.throughput,
+    "/panels/sources/{name}/messages": sources.messages,
+    "/panels/plans/{action}": plans.review,
+    "/panels/runs": runs.listing_panel,
+    "/panels/runs/{run_id}": runs.panel,
+    "/panels/deployments": deployments.listing_panel,
+    "/panels/deployments/{deployment_id}": deployments.panel,
+    "/panels/deployments/{deployment_id}/diff": deployments.diff,
+    "/panels/deployments/{deployment_id}/readiness": deployments.readiness,
+    "/{rest:path}": _missing,
+}
+WRITES: dict[str, Handler] = {
+    "/actions/apply/{action}": plans.apply,
+    "/actions/cancel/{run_id}": runs.cancel,
+    "/actions/feed/{name}": sources.feed,
+    "/actions/check/{kind}": quality.run,
+    "/actions/start-sandbox": overview.start_sandbox,
+}
+
+
+def create_app(site: Site) -> ASGIApp:
+    static = Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    turns = asyncio.Semaphore(_PANELS_AT_ONCE)
+    writes = [_route(site, turns, "POST", path, handler) for path, handler in WRITES.items()]
+    reads = [_route(site, turns, "GET", path, handler) for path, handler in READS.items()]
+    return Guard(Starlette(routes=[static, *writes, *reads]), site.token)
+
+
+def _route(site: Site, turns: asyncio.Semaphore, method: str, path: str, handler: Handler) -> Route:
+    async def endpoint(request: Request) -> Response:
+        body = b""
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > _LARGEST_FORM:
+                return PlainTextResponse("This form is too large.", 413)
+        given = QueryParams(body) if method == "POST" else request.query_params
+        async with turns if path.startswith("/panels") else nullcontext():
+            if method == "GET" and await request.is_disconnected():
+                return Response(status_code=204)
+            return await run_in_threadpool(answer, request, given)
+
+    def answer(request: Request, given: QueryParams) -> Response:
+        visit = Visit(site, site.project.snapshot(), request.scope["path"], given)
+        try:
+            return handler(visit, **request.path_params)
+        except StreamBuildError as error:
+            failure, status = error, _STATUSES.get(type(error), 422)
+        except Exception as error:
+            logging.getLogger(__name__).exception("%s failed", path)
+            message = f"StreamBuild hit an unexpected {type(error).__name__}."
+            failure, status = StreamBuildError(message, "The terminal of `streambuild dev` has more."), 500
+        template = _FAILURES.get(path.split("/")[1], "failure.html")
+        return visit.render(template, status, error=failure, status=status)
+
+    return Route(path, endpoint, methods=[method])

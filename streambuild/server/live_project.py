@@ -1,0 +1,107 @@
+"""The project as it is on disk now, compiled again whenever a file has changed."""
+
+import os
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from streambuild.compiler.compile import compile_project
+from streambuild.compiler.graph import Graph
+from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
+from streambuild.project.settings import Overrides
+from streambuild.project.sources import FileSource
+from streambuild.workspace import Workspace
+
+_COMPILED_FOLDERS = ("sources", "pipelines", "macros", "tests", "audits")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    # Changes with every edit; open pages watch it.
+    revision: str
+    # The last one that compiled.
+    graph: Graph | None
+    # Why the files as they are do not compile.
+    problems: tuple[Diagnostic, ...] = ()
+
+
+class LiveProject:
+    """Looks at the files on each request instead of watching them.
+
+    So no page is ever behind the disk, nothing runs while no page is open, and it works on mounts that
+    send no notifications.
+    """
+
+    def __init__(self, root: Path, overrides: Overrides) -> None:
+        self.root = root
+        self.overrides = overrides
+        # Also guards the compiler, which loads macros into this process.
+        self._compiling = threading.Lock()
+        self._snapshot = Snapshot("", None)
+        self._files: set[tuple[object, ...]] | None = None
+
+    def snapshot(self) -> Snapshot:
+        with self._compiling:
+            files = set(self._stamps())
+            if files != self._files:
+                lookups = self._lookups()
+                try:
+                    graph, problems = compile_project(self.root, self.overrides), ()
+                    self._snapshot = Snapshot(secrets.token_hex(6), graph, problems)
+                except StreamBuildError as error:
+                    self._snapshot = Snapshot(secrets.token_hex(6), self._snapshot.graph, error.diagnostics)
+                self._files = files | {_stamp(path) for path in self._lookups() - lookups}
+            return self._snapshot
+
+    def for_writing(self) -> Workspace:
+        """Never the last good graph: only what the files say now may be built."""
+        snapshot = self.snapshot()
+        if snapshot.problems:
+            raise ProjectError(snapshot.problems)
+        return Workspace(self.root, self.overrides, compiled=snapshot.graph)
+
+    def _lookups(self) -> set[Path]:
+        sources = self._snapshot.graph.sources.values() if self._snapshot.graph else ()
+        return {source.path for source in sources if isinstance(source, FileSource)}
+
+    def _stamps(self) -> Iterator[tuple[object, ...]]:
+        yield from map(_stamp, self._lookups())
+        pending, visited = [], set()
+        for entry in _entries(str(self.root)):
+            if entry.name in _COMPILED_FOLDERS:
+                pending.append(entry.path)
+            # Another folder counts as a whole, so that a lookup file is noticed when it appears.
+            elif entry.name.endswith(".toml") or (entry.name != "target" and os.path.isdir(entry)):
+                yield _stamp(entry)
+        while pending:
+            folder = pending.pop()
+            if (real := os.path.realpath(folder)) not in visited:
+                visited.add(real)
+                yield (folder,)
+                for entry in _entries(folder):
+                    if _is_folder(entry):
+                        pending.append(entry.path)
+                    else:
+                        yield _stamp(entry)
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        return [entry for entry in entries if not entry.name.startswith((".", "__pycache__"))]
+    return []
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    with suppress(OSError):
+        return entry.is_dir()
+    return False
+
+
+def _stamp(path: os.PathLike[str]) -> tuple[object, ...]:
+    with suppress(OSError):
+        found = os.stat(path)
+        return os.fspath(path), found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino
+    return (os.fspath(path),)

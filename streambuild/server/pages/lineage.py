@@ -1,0 +1,104 @@
+"""/lineage."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.responses import Response
+
+from streambuild.browsing.previews import model_states
+from streambuild.checks.status.models import ModelStatus
+from streambuild.compiler.graph import Graph
+from streambuild.errors import StreamBuildError
+from streambuild.server.graph_layout import NODE_HEIGHT, draw_models, draw_pipelines
+from streambuild.server.visit import Visit, find, url
+from streambuild.wording import counted
+
+# With more models than this, the page opens on one node for each pipeline.
+_MOST_MODELS = 150
+
+
+@dataclass(frozen=True)
+class _Label:
+    # `model`, `source` or `pipeline`.
+    role: str
+    glyph: str
+    detail: str
+    link: str
+    # A state of `status`, other than `current`.
+    state: str | None = None
+    tooltip: str = ""
+
+
+def page(visit: Visit) -> Response:
+    return visit.render("lineage.html", **_drawn(visit, {}))
+
+
+def panel(visit: Visit) -> Response:
+    """The same drawing, marked with what differs from the warehouse."""
+    try:
+        marks, is_offline = model_states(visit.workspace), False
+    except StreamBuildError:
+        marks, is_offline = {}, True
+    return visit.render("panels/graph.html", **_drawn(visit, marks) | {"is_offline": is_offline})
+
+
+def _drawn(visit: Visit, states: Mapping[str, ModelStatus]) -> dict[str, Any]:
+    graph, focus, pipeline = visit.graph, visit.text("focus"), visit.text("pipeline")
+    direction = visit.choice("direction", "both", "upstream", "downstream")
+    everything = {**graph.sources, **graph.models}
+    shown = set(everything)
+    if sought := visit.text("find").lower():
+        shown = {name for name in everything if sought in name.lower()}
+        best = [name for name in shown if name.lower() == sought] or list(shown)
+        focus = best[0] if len(best) == 1 else focus
+    if focus:
+        find(everything, focus, "model or source")
+        above = set() if direction == "downstream" else graph.upstream([focus])
+        shown = above | (set() if direction == "upstream" else graph.downstream([focus]))
+    elif pipeline:
+        find(graph.pipelines, pipeline, "pipeline")
+        members = [model for model in graph.models.values() if model.pipeline == pipeline]
+        shown = {name for model in members for name in (model.name, *model.inputs)}
+    level = None
+    if not (focus or pipeline or sought):
+        is_large = len(graph.models) > _MOST_MODELS and len(graph.pipelines) > 1
+        level = visit.choice("level", "pipelines" if is_large else "models", "models", "pipelines")
+    drawing = draw_pipelines(graph) if level == "pipelines" else draw_models(graph, shown)
+    return {
+        "drawing": drawing,
+        "labels": {node.name: _label(graph, node.name or "", focus, states) for node in drawing.nodes},
+        "node_height": NODE_HEIGHT,
+        "focus": focus,
+        "direction": direction,
+        "level": level,
+        "is_offline": False,
+    }
+
+
+def _label(graph: Graph, name: str, focus: str, states: Mapping[str, ModelStatus]) -> _Label:
+    """A first click focuses on a node, and a second opens it."""
+    if name in graph.pipelines:
+        pipeline = graph.pipelines[name]
+        members = [model.name for model in graph.models.values() if model.pipeline == name]
+        glyph = "lock" if pipeline.protection else "deployments" if pipeline.mode == "virtual" else "lineage"
+        tooltip = pipeline.mode + ", protected" * bool(pipeline.protection)
+        link = url("lineage", pipeline=name)
+        return _Label(
+            "pipeline", glyph, counted(len(members), "model"), link, _mark(members, states), tooltip
+        )
+    role = "model" if name in graph.models else "source"
+    link = url(f"{role}s", name) if name == focus else url("lineage", focus=name)
+    if role == "source":
+        kind = graph.sources[name].kind
+        return _Label(role, "file" if kind == "file" else "source", kind.replace("_", " "), link)
+    model = graph.models[name]
+    engine = model.storage.family.removesuffix("MergeTree") or "MergeTree" if model.storage else "view"
+    return _Label(role, model.kind, engine, link, _mark([name], states), model.description)
+
+
+def _mark(models: Iterable[str], states: Mapping[str, ModelStatus]) -> str | None:
+    """The most pressing among them."""
+    found = [states[name] for name in models if name in states]
+    marks = {mark for status in found for mark in (status.health, status.state)}
+    return next((mark for mark in ("error", "drifted", "not_built", "staged") if mark in marks), None)

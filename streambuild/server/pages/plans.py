@@ -1,0 +1,128 @@
+"""/plan, and the review and applying of every plan: builds, promotions, rollbacks and clean-ups."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from starlette.responses import Response
+
+from streambuild.actions.builds import plan_build
+from streambuild.actions.deployments import plan_janitor, plan_promotion, plan_rollback
+from streambuild.errors import Diagnostic, Refused, StreamBuildError
+from streambuild.planner.gates import Approval
+from streambuild.planner.plan import Gate, Plan
+from streambuild.planner.request import BuildRequest
+from streambuild.server.visit import Visit, find, go_to, url
+from streambuild.workspace import Workspace
+
+
+class PlanChanged(StreamBuildError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The plan is no longer the one that was shown, so it was not applied.",
+            "The files or the warehouse changed meanwhile. Review the new plan.",
+        )
+
+
+class _Planner(Protocol):
+    def __call__(self, workspace: Workspace, /, *, writing: bool) -> Plan: ...
+
+
+@dataclass(frozen=True)
+class _Action:
+    button: str
+    # The same on the command line.
+    words: list[str]
+    plan: _Planner
+
+
+def page(visit: Visit) -> Response:
+    graph = visit.graph
+    tags = sorted({tag for model in graph.models.values() for tag in model.tags})
+    selectors = [f"pipeline:{name}" for name in graph.pipelines] + [f"tag:{tag}" for tag in tags]
+    selectors += [f"source:{name}" for name in graph.sources]
+    return visit.render("plan.html", selectors=[*selectors, *graph.models])
+
+
+def review(visit: Visit, action: str) -> Response:
+    asked = find(_ACTIONS, action, "action")(visit)
+    plan = asked.plan(visit.patient_workspace, writing=False)
+    return visit.render(
+        "panels/plan.html",
+        plan=plan,
+        action=action,
+        button=asked.button,
+        command=visit.command(*asked.words, *plan.gate_arguments()),
+    )
+
+
+def apply(visit: Visit, action: str) -> Response:
+    """The browser sends only what was asked for and the digest of what it showed, never the plan."""
+    asked = find(_ACTIONS, action, "action")(visit)
+    workspace = visit.site.project.for_writing()
+    plan = asked.plan(workspace, writing=True)
+    if plan.digest != visit.text("digest") or plan.is_empty:
+        raise PlanChanged
+    visit.site.jobs.start(workspace, plan, _approval(visit, plan))
+    return go_to(url("runs", plan.run_id))
+
+
+def _approval(visit: Visit, plan: Plan) -> Approval:
+    """A token counts only in its own gate's input. Other gates have one box for each kind."""
+    answers = [
+        (gate, visit.text(f"gate-{gate.kind}-{gate.subject}" if gate.token else f"gate-{gate.kind}"))
+        for gate in plan.gates
+    ]
+    if closed := [gate for gate, answer in answers if answer != (gate.token or "accepted")]:
+        raise Refused(map(_still_closed, closed))
+    kinds = {gate.kind for gate, _ in answers}
+    return Approval(
+        tuple(answer for gate, answer in answers if gate.token),
+        allow_history_loss="history_loss" in kinds,
+        take_over="take_over" in kinds,
+        force="not_ready" in kinds,
+    )
+
+
+def _still_closed(gate: Gate) -> Diagnostic:
+    remedy = f"Type `{gate.token}` exactly." if gate.token else "Tick its box to go on."
+    return Diagnostic(f"`{gate.subject}` is not confirmed.", hint=f"Nothing was changed. {remedy}")
+
+
+def _build(visit: Visit) -> _Action:
+    request = BuildRequest(
+        select=tuple(filter(None, map(str.strip, visit.given.getlist("select")))),
+        changed=bool(visit.text("changed")),
+        include_missing_upstream=bool(visit.text("include_missing_upstream")),
+        start_time=visit.text("start_time") or None,
+        full_refresh=bool(visit.text("full_refresh")),
+        prune=bool(visit.text("prune")),
+    )
+    return _Action("Build", ["build", *request.arguments()], partial(plan_build, request=request))
+
+
+def _promote(visit: Visit) -> _Action:
+    key = visit.text("id")
+    return _Action("Promote", ["deployment", "promote", key], partial(plan_promotion, deployment_id=key))
+
+
+def _roll_back(visit: Visit) -> _Action:
+    key = visit.text("id")
+    return _Action("Roll back", ["deployment", "rollback", key], partial(plan_rollback, deployment_id=key))
+
+
+def _clean_up(visit: Visit) -> _Action:
+    days = visit.whole_number("retention_days", "The number of days", 36_500)
+    rollbacks = visit.whole_number("rollbacks", "The number of deployments", 10_000)
+    days, rollbacks = 7 if days is None else days, 2 if rollbacks is None else rollbacks
+    words = ["janitor", f"--retention-days={days}", f"--minimum-rollback-deployments={rollbacks}", "--apply"]
+    return _Action("Clean up", words, partial(plan_janitor, retention_days=days, rollbacks=rollbacks))
+
+
+_ACTIONS: dict[str, Callable[[Visit], _Action]] = {
+    "build": _build,
+    "promote": _promote,
+    "rollback": _roll_back,
+    "clean-up": _clean_up,
+}

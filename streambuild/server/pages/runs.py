@@ -1,0 +1,113 @@
+"""/runs and /runs/<id>."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from starlette.responses import Response
+
+from streambuild.actions import runs
+from streambuild.actions.runs import RunSummary
+from streambuild.compiler.graph import Graph
+from streambuild.errors import StreamBuildError
+from streambuild.events import Event
+from streambuild.server.jobs import Job
+from streambuild.server.visit import NotFound, Visit
+
+_LISTED = 100
+_ENDINGS: dict[str, Literal["succeeded", "failed", "interrupted", "running"]] = {
+    "run_finished": "succeeded",
+    "run_interrupted": "interrupted",
+}
+
+
+@dataclass
+class _Line:
+    """A step, or something that happened between steps."""
+
+    title: str
+    shard: int
+    at: float
+    is_nested: bool
+    state: str = "running"
+    seconds: float | None = None
+    done: int | None = None
+    total: int | None = None
+
+
+def listing(visit: Visit) -> Response:
+    return visit.render("runs.html")
+
+
+def listing_panel(visit: Visit) -> Response:
+    limit = visit.whole_number("limit", "The limit", _LISTED) or _LISTED
+    return visit.render("panels/runs.html", runs=runs.list_runs(visit.workspace, limit), limit=limit)
+
+
+def page(visit: Visit, run_id: str) -> Response:
+    return visit.render("run.html", run_id=run_id)
+
+
+def panel(visit: Visit, run_id: str) -> Response:
+    job = visit.site.jobs.get(run_id)
+    found = _own_run(job) if job and job.events else runs.show_run(visit.workspace, run_id)
+    if found is None:
+        raise NotFound(f"There is no run `{run_id}` in this database.")
+    summary, events = found
+    lines = _timeline(events)
+    if summary.status != "running":
+        lines = [replace(line, state="unfinished") if line.state == "running" else line for line in lines]
+    return visit.render(
+        "panels/run.html",
+        run=summary,
+        lines=lines,
+        job=job,
+        is_first_build=job is not None and _creates_every_source(job, visit.graph),
+        is_sharded=any(event.shard for event in events),
+        now=time.time(),
+    )
+
+
+def cancel(visit: Visit, run_id: str) -> Response:
+    job = visit.site.jobs.get(run_id)
+    if job and not job.ended.is_set():
+        job.run.cancel()
+    elif not runs.cancel_run(visit.workspace, run_id):
+        raise StreamBuildError("This run is not running any more.")
+    return visit.render("panels/notice.html", text="Asked the run to stop at its next safe point.")
+
+
+def _creates_every_source(job: Job, graph: Graph) -> bool:
+    created = {change.name for change in job.plan.changes if change.action == "create"}
+    return bool(graph.sources) and created >= graph.sources.keys()
+
+
+def _own_run(job: Job) -> tuple[RunSummary, list[Event]]:
+    has_ended, events = job.ended.is_set(), list(job.events)
+    last = events[-1]
+    status = _ENDINGS.get(last.kind, "failed") if has_ended else "running"
+    error = str(job.error) if status == "failed" else None
+    seconds = last.seconds if has_ended else None
+    return RunSummary(job.run.id, job.run.command, "this UI", events[0].at, status, seconds, error), events
+
+
+def _timeline(events: Iterable[Event]) -> list[_Line]:
+    lines: list[_Line] = []
+    running: dict[tuple[int, str], _Line] = {}
+    for event in events:
+        key = (event.shard, event.message)
+        line = _Line(event.message, event.shard, event.at, is_nested=bool(running))
+        if event.kind == "step_started":
+            running[key] = line
+            lines.append(line)
+        elif event.kind == "step_progressed" and key in running:
+            running[key].done, running[key].total = event.done, event.total
+        elif event.kind in ("step_finished", "step_failed") and key in running:
+            line = running.pop(key)
+            line.state, line.seconds = event.kind.removeprefix("step_"), event.seconds
+        elif event.kind == "source_released":
+            lines.append(replace(line, title=f"Held {event.message}", state="held", seconds=event.seconds))
+        elif event.kind == "warning":
+            lines.append(replace(line, state="warning"))
+    return lines

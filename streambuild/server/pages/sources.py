@@ -1,0 +1,144 @@
+"""/sources and /sources/<name>."""
+
+import re
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from starlette.responses import Response
+
+from streambuild.actions import producing, sources
+from streambuild.browsing import traffic
+from streambuild.checks.status.report import read_status
+from streambuild.compiler.graph import Graph
+from streambuild.compiler.listing import source_ddl
+from streambuild.errors import StreamBuildError
+from streambuild.planner.request import parse_start_time
+from streambuild.project.sources import KafkaSource, Source, StreamSource
+from streambuild.server.visit import NotFound, Visit, find
+from streambuild.wording import counted
+
+_RANGES = {"1h": 3600, "10m": 600, "24h": 86400, "30d": 30 * 86400}
+
+
+def listing(visit: Visit) -> Response:
+    return visit.render("sources.html", sources=visit.graph.sources.values(), states={})
+
+
+def listing_panel(visit: Visit) -> Response:
+    states = {}
+    # The sidebar says that the warehouse is down; the list is of use without it.
+    with suppress(StreamBuildError):
+        states = {status.name: status for status in read_status(visit.workspace).sources}
+    return visit.render("panels/sources.html", sources=visit.graph.sources.values(), states=states)
+
+
+def page(visit: Visit, name: str) -> Response:
+    source = _source(visit, name)
+    tabs = ["overview", *(["messages", "rejected"] if isinstance(source, KafkaSource) else ["data"]), "sql"]
+    return visit.render(
+        "source.html",
+        source=source,
+        tabs=tabs,
+        tab=visit.choice("tab", *tabs),
+        ranges=sorted(_RANGES, key=_RANGES.__getitem__),
+        span=visit.choice("range", *_RANGES),
+        ddl=source_ddl(visit.graph, source),
+        can_feed=sample_file(visit.graph, name) is not None,
+    )
+
+
+def health(visit: Visit, name: str) -> Response:
+    source = _source(visit, name)
+    whole = read_status(visit.workspace)
+    status = next(each for each in whole.sources if each.name == name)
+    return visit.render("panels/source.html", source=source, status=status, now=whole.now)
+
+
+def throughput(visit: Visit, name: str) -> Response:
+    source, span = _source(visit, name), visit.choice("range", *_RANGES)
+    if not isinstance(source, StreamSource):
+        raise NotFound(f"`{name}` is not a stream.")
+    chart = traffic.throughput(visit.workspace, source, _RANGES[span])
+    return visit.render("panels/throughput.html", chart=chart, span=span)
+
+
+def messages(visit: Visit, name: str) -> Response:
+    workspace = visit.workspace
+    wanted = _message_filter(visit)
+    found = traffic.browse_messages(
+        workspace, sources.managed_source(workspace, name), wanted, _cursor(visit)
+    )
+    older = found and found.older and "_".join(map(str, (*found.older.position, found.older.seen)))
+    return visit.render(
+        "panels/messages.html",
+        name=name,
+        page=found,
+        older=older,
+        rejected=wanted.rejected,
+        is_filtered=wanted != traffic.MessageFilter(rejected=wanted.rejected),
+        is_sharded=len(workspace.clients) > 1,
+    )
+
+
+def feed(visit: Visit, name: str) -> Response:
+    _source(visit, name)
+    file = sample_file(visit.graph, name)
+    if file is None:
+        raise StreamBuildError(
+            f"Sample events need the sandbox, and the file `sample_data/{name}.jsonl`.",
+            "Elsewhere, use `streambuild produce`.",
+        )
+    sent = producing.produce(visit.workspace, name, file)
+    return visit.render("panels/notice.html", text=f"Sent {counted(sent, 'message')} to `{name}`.")
+
+
+def sample_file(graph: Graph, name: str) -> Path | None:
+    """Never outside the sandbox: a click must not write to a real topic."""
+    file = graph.settings.root / "sample_data" / f"{name}.jsonl"
+    can_feed = graph.settings.sandbox and isinstance(graph.sources[name], KafkaSource)
+    return file if can_feed and file.is_file() else None
+
+
+def _source(visit: Visit, name: str) -> Source:
+    return find(visit.graph.sources, name, "source")
+
+
+def _message_filter(visit: Visit) -> traffic.MessageFilter:
+    field, value = visit.text("field"), visit.given.get("value") or None
+    if value and not field:
+        raise StreamBuildError("Name the JSON field that should have this value.")
+    return traffic.MessageFilter(
+        since=_time(visit, "since"),
+        until=_time(visit, "until"),
+        partition=visit.whole_number("partition", "The partition", 2**31 - 1),
+        first_offset=visit.whole_number("first_offset", "An offset"),
+        last_offset=visit.whole_number("last_offset", "An offset"),
+        key=visit.given.get("key") or None,
+        field=_json_path(field),
+        value=value,
+        rejected=visit.text("tab") == "rejected",
+    )
+
+
+def _json_path(text: str) -> tuple[str | int, ...]:
+    """Such as `items[0].sku`. A key with a dot or a bracket in it goes in double quotes."""
+    steps = re.findall(r'"([^"]*)"|\[(\d{1,9})\]|((?:(?!\[\d{1,9}\])[^.])+)', text)
+    return tuple(int(index) + 1 if index else quoted or bare for quoted, index, bare in steps)
+
+
+def _time(visit: Visit, name: str) -> int | None:
+    text = visit.text(name)
+    try:
+        return max(-(2**62), parse_start_time(text, int(time.time()))) if text else None
+    except StreamBuildError as error:
+        raise StreamBuildError(f"`{text}` is not a time.", error.diagnostics[0].hint) from None
+
+
+def _cursor(visit: Visit) -> traffic.Cursor:
+    if not visit.text("page"):
+        return traffic.Cursor()
+    if not re.fullmatch(r"(-?[0-9]{1,18}_){3}[0-9]{1,4}", visit.text("page")):
+        raise NotFound("There is no such page of messages.")
+    *position, seen = map(int, visit.text("page").split("_"))
+    return traffic.Cursor(tuple(position), seen)

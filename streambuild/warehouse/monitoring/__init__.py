@@ -1,1 +1,0 @@
-"""Read-only measurements, for `status`, `doctor` and a deployment's diff and readiness."""

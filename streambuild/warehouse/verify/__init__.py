@@ -1,1 +1,0 @@
-"""Recomputes a live model and compares it with its table, under traffic. Start at verifier.py."""

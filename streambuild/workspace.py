@@ -1,0 +1,192 @@
+"""A project and the warehouse that its target names."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from streambuild.catalog import Catalog
+from streambuild.compiler.compile import compile_for_recovery, compile_project
+from streambuild.compiler.graph import Graph
+from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
+from streambuild.executor.apply import apply, recover
+from streambuild.executor.heal import needs_healing
+from streambuild.executor.lock import read_holder, refuse_live_holder
+from streambuild.executor.run import Run as Run
+from streambuild.planner.gates import Approval
+from streambuild.planner.layout import Layout
+from streambuild.planner.plan import Plan
+from streambuild.project.settings import Connection, Overrides
+from streambuild.project.sources import KafkaSource, PostgresSource, Source
+from streambuild.sandbox import control
+from streambuild.sql import landing, names
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.inspect import read_catalog
+from streambuild.warehouse.kafka import create_topics, is_security_setting, login_warnings
+from streambuild.warehouse.plan_checks import run_checks
+
+
+class Workspace:
+    """Compiles and connects on first use, once. To see edited files, make another."""
+
+    def __init__(
+        self,
+        root: Path,
+        overrides: Overrides,
+        notify: Callable[[str], None] = lambda _: None,
+        compiled: Graph | None = None,
+    ) -> None:
+        self.root = root
+        self.overrides = overrides
+        self.notify = notify
+        if compiled:
+            self.compiled = compiled
+
+    @classmethod
+    def for_recovery(cls, root: Path, overrides: Overrides, notify: Callable[[str], None]) -> "Workspace":
+        """For commands that need only what is live, which a half-written model must not block."""
+        graph = compile_for_recovery(root, overrides)
+        if graph.errors:
+            first = graph.errors[0]
+            notify(
+                "Going by what is live, since the project does not compile. "
+                f"{first.location}: {first.message}"
+            )
+        return cls(root, overrides, notify, graph)
+
+    @cached_property
+    def compiled(self) -> Graph:
+        """The project as written. Needs no server."""
+        return compile_project(self.root, self.overrides)
+
+    @cached_property
+    def sandbox(self) -> control.Sandbox | None:
+        if not self.compiled.settings.sandbox:
+            return None
+        folder = control.project_folder(self.root)
+        if running := control.find(folder):
+            return running
+        started = control.start(folder)
+        self.notify("Started the sandbox. Stop it with `streambuild sandbox down`.")
+        return started
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The project as it is built: in the sandbox, every source uses its broker."""
+        graph, sandbox = self.compiled, self.sandbox
+        if sandbox is None:
+            return graph
+        return replace(
+            graph,
+            sources={name: _on_broker(source, sandbox.broker) for name, source in graph.sources.items()},
+        )
+
+    @property
+    def database(self) -> str:
+        settings = self.compiled.settings
+        if settings.database is None:
+            raise StreamBuildError(
+                f"The target `{settings.target}` names no database.",
+                f"Set `targets.{settings.target}.database`, or give --database.",
+            )
+        return settings.database
+
+    @cached_property
+    def connections(self) -> tuple[Connection, ...]:
+        configured = self.compiled.settings.connections()
+        if self.sandbox:
+            return (replace(self.sandbox.connections[0], settings=configured[0].settings),)
+        return configured
+
+    @cached_property
+    def clients(self) -> list[Client]:
+        """One per shard. An unreachable shard fails here, before anything is changed."""
+        return [self.connect(connection, self.database) for connection in self.connections]
+
+    def connect(self, connection: Connection, database: str) -> Client:
+        return Client(connection, database)
+
+    def catalogs(self, *, writing: bool = False) -> list[Catalog]:
+        """One per shard. A writer is refused while another is running, and first heals after a dead one."""
+        catalogs = [read_catalog(client) for client in self.clients]
+        if not (writing and any(map(needs_healing, catalogs))):
+            return catalogs
+        self.refuse_other_writers()
+        recover(self.clients, Run(names.new_run_id(), "heal"))
+        self.notify("Healed what an interrupted run had left behind.")
+        return self.catalogs()
+
+    def layouts(self, catalogs: Sequence[Catalog] | None = None) -> list[Layout]:
+        """One per shard, from a fresh reading unless given one."""
+        return [Layout(self.graph, catalog) for catalog in catalogs or self.catalogs()]
+
+    def refuse_other_writers(self) -> None:
+        for client in self.clients:
+            if holder := read_holder(client):
+                refuse_live_holder(holder)
+
+    def read_secrets(self, sources: Iterable[str]) -> dict[str, str]:
+        """Hands them to the clients, and returns a one-way digest for each source that has any."""
+        digests = {}
+        problems: list[Diagnostic] = []
+        for name in sources:
+            try:
+                secrets = _secrets_of(self.graph.sources[name])
+            except StreamBuildError as error:
+                problems += error.diagnostics
+                continue
+            for client in self.clients:
+                client.keep_secrets({landing.hidden(name, key): value for key, value in secrets.items()})
+            if secrets:
+                salt = f"{self.graph.settings.name}/{self.database}/{name}".encode()
+                digests[name] = hashlib.scrypt(
+                    repr(sorted(secrets.items())).encode(), salt=salt, n=1 << 14, r=8, p=1, dklen=8
+                ).hex()
+        if problems:
+            raise ProjectError(problems)
+        return digests
+
+    def checked(self, plan: Plan) -> Plan:
+        """The plan, once every shard has accepted its SQL."""
+        found = (run_checks(client, checks) for client, checks in zip(self.clients, plan.checks, strict=True))
+        if problems := dict.fromkeys(problem for shard in found for problem in shard):
+            raise ProjectError(problems)
+        changed = (self.graph.sources.get(change.name) for change in plan.changes if change.kind == "source")
+        refused = login_warnings(source for source in changed if isinstance(source, KafkaSource))
+        return replace(plan, warnings=(*plan.warnings, *refused))
+
+    def apply(self, plan: Plan, approval: Approval, run: Run | None = None) -> None:
+        """Keep `run` to listen to it or to cancel it; make it with `Run(plan.run_id, plan.command)`."""
+        if self.sandbox:
+            # A consumer that starts before its topic exists waits many seconds for partitions.
+            changed = (self.graph.sources.get(change.name) for change in plan.changes)
+            create_topics([source for source in changed if isinstance(source, KafkaSource)])
+        apply(plan, approval, self.clients, run or Run(plan.run_id, plan.command))
+
+
+def _on_broker(source: Source, broker: str) -> Source:
+    if not isinstance(source, KafkaSource):
+        return source
+    settings = {name: value for name, value in source.settings.items() if not is_security_setting(name)}
+    return replace(source, broker_list=broker, settings=settings, secret_keys=(), secrets=dict)
+
+
+def _secrets_of(source: Source) -> Mapping[str, str]:
+    if isinstance(source, KafkaSource):
+        return source.secrets()
+    if not isinstance(source, PostgresSource):
+        return {}
+    if source.password_env and source.password_env not in os.environ:
+        message = (
+            f"The source `{source.name}` takes its password from {source.password_env}, which is not set."
+        )
+        raise ProjectError(
+            [
+                Diagnostic(
+                    message, source.file, source.line, hint=f"Set {source.password_env} in the environment."
+                )
+            ]
+        )
+    return {"password": os.environ.get(source.password_env or "", "")}

@@ -1,1 +1,0 @@
-"""What only the UI asks for: previews, messages and charts, each bounded in time."""

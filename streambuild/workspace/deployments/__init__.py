@@ -1,1 +1,0 @@
-"""What virtual pipelines have staged: listing, comparing, judging and publishing it."""

@@ -1,1 +1,0 @@
-"""Whether the warehouse is well: `status` and `doctor`."""

@@ -1,1 +1,0 @@
-"""Whether the project is right: `compile --check`, `test`, `audit` and `verify`."""
