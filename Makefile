@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses $(or $(JOBS),4) --dist worksteal
 
-.PHONY: demo ui test test-slow lint lock
+.PHONY: demo ui test test-slow test-kafka lint lock
 
 demo: .venv/.sandbox
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh example_project/demo.sh
@@ -16,6 +16,9 @@ test: .venv/.dev
 
 test-slow: .venv/.dev
 	$(PYTEST) -m slow $(ARGS)
+
+test-kafka: .venv/.dev
+	STREAMBUILD_TEST_SERVERS=kafka $(PYTEST) -m "also_on_kafka or only_on_kafka" $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

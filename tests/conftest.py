@@ -13,6 +13,8 @@ from streambuild.warehouse.client import Client
 from tests.harness.project import Project
 from tests.harness.servers import USE_CONTAINERS, Servers, in_containers
 
+pytest_plugins = ["tests.harness.apache_kafka.plugin"]
+
 MEMORY = "/dev/shm"
 
 

@@ -9,7 +9,8 @@ from tests.harness.project import PARSED_FROM_KAFKA, PARSED_FROM_TABLE, SUMMING,
 from tests.harness.traffic import traffic
 from tests.harness.waiting import wait_until
 
-MODES = [(False, mode) for mode in ("offsets", "timestamp", "landed_at")]
+MODES = [pytest.param(False, "offsets", marks=pytest.mark.also_on_kafka)]
+MODES += [(False, mode) for mode in ("timestamp", "landed_at")]
 MODES += [(True, mode) for mode in ("offsets", "timestamp", "cursor")]
 
 
@@ -59,6 +60,7 @@ def test_an_insert_of_many_blocks_that_spans_the_cut_counts_once(project, first_
     project.assert_exact()
 
 
+@pytest.mark.also_on_kafka
 def test_the_hold_for_older_servers_is_exact(project, monkeypatch):
     monkeypatch.setattr(holds, "FIRST_VERSION_WITH_STOP", (99, 0))
     monkeypatch.setattr(cut, "_FIRST_VERSION_WITH_ATTACH_ALL", (99, 0))
@@ -146,6 +148,7 @@ def test_an_edit_may_read_a_new_column_of_an_adopted_table(project):
     project.assert_exact()
 
 
+@pytest.mark.also_on_kafka
 def test_an_adopted_table_fed_by_its_own_kafka_consumer_is_exact(project):
     project.with_stream(adopted=True)
     project.execute(f"""CREATE TABLE queue (id UInt64, key UInt64, amount UInt64)

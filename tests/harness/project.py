@@ -58,6 +58,8 @@ class Project:
         # `send` has sent the events 0 to `sent` - 1.
         self.sent = 0
         self.configure()
+        if servers.kafka:
+            self.create_topic(self.topic)
 
     def __enter__(self):
         return self
@@ -97,10 +99,17 @@ class Project:
             "broker_list": self.servers.broker,
             "topic": topic or self.topic,
         }
-        # Asking creates the topic, without which a consumer would wait many seconds for partitions.
-        self.producer.list_topics(declared["topic"], timeout=10)
+        # Without its topic, a consumer would wait many seconds for partitions.
+        self.create_topic(declared["topic"])
         declared |= {"replay_boundary": {"mode": mode}, **keys}
         self.write(f"sources/{name}.yml", json.dumps({"sources": [declared]}))
+
+    def create_topic(self, name):
+        if self.servers.kafka:
+            self.servers.kafka.create_topic(name)
+        else:
+            # The other brokers create a topic when a producer asks about it.
+            self.producer.list_topics(name, timeout=10)
 
     def adopted_source(self, name="events", mode="offsets", table="incoming", engine="MergeTree ORDER BY id"):
         self.execute(f"""CREATE TABLE IF NOT EXISTS {table}

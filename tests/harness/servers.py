@@ -4,11 +4,13 @@ import os
 import tempfile
 import uuid
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from streambuild.project.settings import Connection
 from streambuild.sandbox.ports import reserved_port
+from tests.harness.apache_kafka.cluster import Cluster
+from tests.harness.apache_kafka.shared import USE_KAFKA, shared_cluster
 
 USE_CONTAINERS = os.environ.get("STREAMBUILD_TEST_SERVERS") == "containers"
 REPOSITORY = Path(__file__).parents[2]
@@ -49,10 +51,16 @@ class Servers:
     # One per shard, or per replica.
     connections: tuple[Connection, ...]
     broker: str
+    # Set where the broker is Apache Kafka.
+    kafka: Cluster | None = None
 
     @classmethod
     def of(cls, sandbox):
-        return cls(sandbox.connections, sandbox.broker)
+        servers = cls(sandbox.connections, sandbox.broker)
+        return servers.on(shared_cluster()) if USE_KAFKA else servers
+
+    def on(self, kafka):
+        return replace(self, broker=kafka.address, kafka=kafka)
 
 
 @contextmanager
