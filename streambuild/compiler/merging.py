@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from streambuild.catalog import Storage
 from streambuild.compiler.driving import DrivingPath, Level
 from streambuild.compiler.passage import Passage
 from streambuild.sql.aggregates import aggregate_base
-from streambuild.sql.column_types import is_number
+from streambuild.sql.column_types import base_type, is_number
 from streambuild.sql.expressions import columns_in, parse_fragment, unformatted
 from streambuild.sql.lexer import Token, flatten, key_at, split
 from streambuild.sql.outputs import Output
 from streambuild.sql.quoting import unquote
-from streambuild.sql.select import has_window, is_subquery
+from streambuild.sql.select import find_calls, has_window, is_subquery
 
 # The way to combine partial results of a function. Those that are not listed have none.
 _WAYS = {
@@ -27,6 +28,11 @@ _WAYS = {
 _NO_WAY = "none"
 _KEEPS_SUMS = re.compile(r"(?i:cast|round|ifNull|coalesce|assumeNotNull|to(?:U?Int|Float|Decimal)\d+)")
 _MERGING = ("SummingMergeTree", "AggregatingMergeTree")
+_SIMPLE_STATE = re.compile(r"SimpleAggregateFunction\((\w+)(?:\(.*?\))?, (.*)\)")
+_WIDEST = re.compile(r"(Nullable\()?(U?Int(64|128|256)|Float64|Decimal\((38|76), \d+\))\)?")
+_COLLECTIONS = ("Array", "Map", "Tuple")
+# SummingMergeTree adds up arrays that are named like `statsMap.key` and `statsMap.total`.
+_NESTED_MAP = re.compile(r"\w*Map\.")
 _USE_STATES = (
     'With engine "AggregatingMergeTree()", select its state, such as '
     "`uniqState(x)::AggregateFunction(uniq, String)`, and finish it with `uniqMerge` in a view."
@@ -35,24 +41,52 @@ _USE_STATES = (
 
 def warn_of_unmerged_aggregates(passage: Passage, path: DrivingPath, storage: Storage) -> None:
     grouped = next((level for level in path.levels if level.aggregates), None)
-    if grouped is None:
+    if grouped is None and storage.family != "SummingMergeTree":
         return
-    ways: dict[str | None, str | None] = {}
-    for level in reversed(path.levels):
-        for output in level.definitions:
-            ways[output.name] = _way(output.expression, ways)
-    outputs = path.levels[0].outputs
-    unmerged = [out for out in outputs if (way := ways[out.name]) and not _merges(out, way, storage)]
+    ways, outputs, key = ways_to_merge(path), path.levels[0].outputs, _key_columns(storage)
+    plain = [output for output in outputs if not ways[output.name]]
+    if grouped is None:
+        _warn_of_unsummed_collections(passage, plain, storage)
+        return
+    in_key = [out for out in outputs if ways[out.name] and out.name in key and storage.collapses]
+    for output in in_key:
+        message = (
+            f"`{output.name}` is in the table's key, but each insert computes it on its own. One group can "
+            "get several keys live, which never merge, and only one in a replay."
+        )
+        hint = f"Use only GROUP BY keys in `order_by` and `partition_by`, and leave `{output.name}` out."
+        passage.warn(message, output.expression[0].start, hint)
+    unmerged = [
+        out
+        for out in outputs
+        if (way := ways[out.name]) and out not in in_key and not _merges(out, way, storage)
+    ]
     for output in unmerged if storage.family in _MERGING else unmerged[:1]:
         message = f"{storage.family} cannot merge `{output.name}`, which each insert computes on its own."
         passage.warn(message, output.expression[0].start, _fix(output, ways[output.name], storage))
     if storage.collapses:
-        _warn_of_lost_groups(passage, grouped, [out for out in outputs if not ways[out.name]], storage)
-    elif not any(ways[output.name] for output in outputs) and "GROUP" in grouped.select.clauses:
+        _warn_of_lost_groups(passage, grouped, plain, storage)
+    elif len(plain) == len(outputs) and "GROUP" in grouped.select.clauses:
         hint = 'Use engine "ReplacingMergeTree()" with the GROUP BY keys in `order_by`.'
         passage.warn(
             "GROUP BY removes repeats only within one insert.", grouped.select.clauses["GROUP"][0].start, hint
         )
+
+
+def ways_to_merge(path: DrivingPath) -> dict[str | None, str | None]:
+    """For each name that the query defines, how its partial values combine; None if it has no aggregate."""
+    ways: dict[str | None, str | None] = {}
+    for level in reversed(path.levels):
+        inputs, definitions = dict(ways), level.definitions
+        # An alias may be used before it is defined, so this repeats until nothing changes.
+        for _ in definitions:
+            before = dict(ways)
+            for output in definitions:
+                ways[output.name] = inputs.get(output.name)
+                ways[output.name] = _way(output.expression, ways)
+            if ways == before:
+                break
+    return ways
 
 
 def _way(tokens: Sequence[Token], known: Mapping[str | None, str | None]) -> str | None:
@@ -85,43 +119,105 @@ def _way(tokens: Sequence[Token], known: Mapping[str | None, str | None]) -> str
 
 def _merges(output: Output, way: str, storage: Storage) -> bool:
     family, type_text = storage.family, output.type or ""
-    if type_text.startswith("AggregateFunction("):
+    is_state = type_text.startswith("AggregateFunction(")
+    if is_state and not storage.collapses:
         # Where no engine merges states, their readers must, and that is exact too.
-        return family in _MERGING or not storage.collapses
-    if family == "ReplacingMergeTree":
+        return True
+    if family == "ReplacingMergeTree" and not is_state:
         return way == "any" or (way in ("max", "latest") and bool(_engine_columns(storage)))
     if family not in _MERGING:
         return False
-    if simple := re.match(r"SimpleAggregateFunction\((\w+)", type_text):
+    if _is_left_out(output, storage):
+        return way == "any" and not is_state
+    if is_state:
+        return True
+    if simple := _SIMPLE_STATE.fullmatch(type_text):
         return _WAYS.get(simple[1]) in (way, "any", None)
-    summed = family == "SummingMergeTree" and is_number(type_text)
-    if listed := _engine_columns(storage):
-        summed = summed and output.name in listed
-    return way == ("sum" if summed else "any")
+    if family == "SummingMergeTree" and _NESTED_MAP.match(output.name or ""):
+        return True
+    return way == ("sum" if family == "SummingMergeTree" and is_number(type_text) else "any")
 
 
 def _engine_columns(storage: Storage) -> list[str]:
     return columns_in(parse_fragment(storage.engine)[1:])
 
 
+def _key_columns(storage: Storage) -> set[str]:
+    texts = filter(None, (*storage.order_by, storage.partition_by))
+    return {name for text in texts for name in columns_in(parse_fragment(text))}
+
+
+def _is_left_out(output: Output, storage: Storage) -> bool:
+    """A SummingMergeTree that lists its columns merges no others, not even states."""
+    listed = _engine_columns(storage) if storage.family == "SummingMergeTree" else []
+    return bool(listed) and output.name not in listed and (output.name or "").partition(".")[0] not in listed
+
+
 def _fix(output: Output, way: str | None, storage: Storage) -> str:
+    simple = _SIMPLE_STATE.fullmatch(output.type or "")
+    stored = simple[2] if simple else output.type or ""
+    if _is_left_out(output, storage) and _merges(output, way or "", replace(storage, engine=storage.family)):
+        return f"Add `{output.name}` to the columns that the engine lists."
+    if way != "any" and base_type(stored) in _COLLECTIONS and _has_totals(output, way):
+        return _fix_collection(stored, storage)
     if way == "sum" and storage.family not in _MERGING:
         return 'Use engine "SummingMergeTree()" with the GROUP BY keys in `order_by`.'
-    if way in ("sum", "min", "max", "any"):
-        engine = "" if storage.family in _MERGING else ', with engine "AggregatingMergeTree()"'
-        return f"Cast it to `SimpleAggregateFunction({way}, {output.type})`{engine}."
+    if way == "sum" and not is_number(stored):
+        return "Store the total as a number, and convert it in a view."
+    if way == "any" or (way in ("sum", "min", "max") and base_type(stored) not in _COLLECTIONS):
+        # `sum` itself takes only the widest type of each kind.
+        function = "sumWithOverflow" if way == "sum" and not _WIDEST.fullmatch(stored) else way
+        return f"Cast it to `SimpleAggregateFunction({function}, {stored})`{_on_merging_engine(storage)}."
     return _USE_STATES
+
+
+def _has_totals(output: Output, way: str | None) -> bool:
+    bases = {aggregate_base(call.name.text) for call in find_calls(output.expression) if call.aggregate}
+    return way == "sum" or all(_WAYS.get(base or "") == "sum" for base in bases)
+
+
+def _fix_collection(stored: str, storage: Storage) -> str:
+    kind = base_type(stored)
+    hint = "Give each total a number column of its own, and put them together in a view."
+    if kind == "Tuple":
+        return hint
+    function = "sumForEach" if kind == "Array" else "sumMap"
+    return (
+        f"{hint} Or select `{function}State(x::{stored})::AggregateFunction({function}, {stored})`"
+        f"{_on_merging_engine(storage)}, where x is one row's {kind.lower()}, "
+        f"and finish it with `{function}Merge` in a view."
+    )
+
+
+def _on_merging_engine(storage: Storage) -> str:
+    if storage.family in _MERGING and not _engine_columns(storage):
+        return ""
+    return ', with engine "AggregatingMergeTree()"'
+
+
+def _warn_of_unsummed_collections(passage: Passage, outputs: list[Output], storage: Storage) -> None:
+    """With no aggregate in the query, it is the engine that should add up the rows."""
+    key = _key_columns(storage)
+    for output in outputs:
+        stored, name = output.type or "", output.name or ""
+        if (
+            base_type(stored) in _COLLECTIONS
+            and any(map(is_number, re.findall(r"\w+", stored)))
+            and not (name in key or _NESTED_MAP.match(name) or _is_left_out(output, storage))
+            and not set(columns_in(output.expression)) <= key
+        ):
+            message = (
+                f"SummingMergeTree does not add up the numbers inside `{name}`. "
+                "A merge keeps one row's value and drops the others."
+            )
+            other = "If it holds no totals, list the summed columns in the engine."
+            passage.warn(message, output.expression[0].start, f"{_fix_collection(stored, storage)} {other}")
 
 
 def _warn_of_lost_groups(passage: Passage, grouped: Level, plain: list[Output], storage: Storage) -> None:
     clause = grouped.select.clauses.get("GROUP", ())[2:]
     keys = {unformatted(flatten(key)) for key in split(clause)} | set(columns_in(clause))
-    sorted_by = {
-        name
-        for text in (*storage.order_by, storage.partition_by)
-        if text
-        for name in columns_in(parse_fragment(text))
-    }
+    sorted_by = _key_columns(storage)
     # An output that repeats a sorted one, or is computed from sorted ones, makes no groups of its own.
     spellings = {unformatted(flatten(output.expression)) for output in plain if output.name in sorted_by}
     for output in plain:

@@ -5,13 +5,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from streambuild.compiler.driving import Level, follow
+from streambuild.compiler.merging import ways_to_merge
 from streambuild.sql.aggregates import aggregate_base
 from streambuild.sql.lexer import Token, flatten, key_at, nest, split, tokenize
 from streambuild.sql.outputs import call_of, plain_column, read_output, unbracket
 from streambuild.sql.query import Query
 from streambuild.sql.quoting import identifier, unquote
 from streambuild.sql.references import parse_query
-from streambuild.sql.select import is_subquery, parse_selects
+from streambuild.sql.select import parse_selects
+from streambuild.sql.table_names import tables_named
 
 # Their result depends on the moment, the server, the block or a dictionary.
 _UNREPEATABLE = re.compile(
@@ -38,6 +40,12 @@ class Repeatability:
         return any(level.aggregates for level in self._path.levels)
 
     @cached_property
+    def aggregated(self) -> frozenset[str]:
+        """The outputs that hold an aggregate, or are computed from one."""
+        ways = ways_to_merge(self._path)
+        return frozenset(output.name for output in self._outputs if output.name and ways[output.name])
+
+    @cached_property
     def unrepeatable(self) -> frozenset[str]:
         """The outputs that get another value each time, such as `now()`."""
         found: set[str] = set()
@@ -57,8 +65,8 @@ class Repeatability:
         elsewhere = [token for token in self._flat if token not in in_outputs]
         if token := next(self._varying(elsewhere, self.unrepeatable), None):
             return f"`{token.text}` gives another value each time"
-        if table := next(self._outside_tables(self._nested), None):
-            return f"it reads {table}, which may have changed since"
+        if table := next((named for named in tables_named(self._nested) if named.is_certain), None):
+            return f"it reads {table.spelling}, which may have changed since"
         constructs = (word for level in self._path.levels for word in _whole_table_sql(level))
         if word := next(
             (word for word in constructs if word != "DISTINCT" or not keeps_one_row_per_key), None
@@ -107,21 +115,6 @@ class Repeatability:
                     yield token
             elif token.is_name and ((name := unquote(token.text)) in aliases or name in self._inherited):
                 yield token
-
-    def _outside_tables(self, tokens: Sequence[Token], in_select: bool = True) -> Iterator[str]:
-        flat = self._flat
-        ctes = {token.text for index, token in enumerate(flat) if key_at(flat, index + 1) == "AS"}
-        own = {reference.start for reference in self.query.references}
-        for index, token in enumerate(tokens):
-            before, after = key_at(tokens, index - 1), key_at(tokens, index + 1)
-            is_table = before == "FROM" or (before == "JOIN" and key_at(tokens, index - 2) != "ARRAY")
-            if token.inner:
-                yield from self._outside_tables(token.inner, is_subquery(token))
-            elif in_select and is_table and token.is_name and token.start not in own:
-                if after == ".":
-                    yield f"{token.text}.{tokens[index + 2].text}"
-                elif token.text not in ctes and token.key not in ("VALUES", "NUMBERS"):
-                    yield token.text
 
 
 def _whole_table_sql(level: Level) -> Iterator[str]:

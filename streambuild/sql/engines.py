@@ -1,10 +1,15 @@
 """Reads the engine clauses that the server reports, and compares them with what users wrote."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from streambuild.sql.lexer import nest, split, tokenize
+from streambuild.catalog import engine_family
+from streambuild.sql.lexer import Token, key_at, nest, split, tokenize, words
 from streambuild.sql.quoting import unquote
 
+# Beside the MergeTree family. Any other engine may hand its rows to a broker, a file or another table.
+INSIDE_ENGINES = words("Memory Null Log TinyLog StripeLog Join Set EmbeddedRocksDB")
+_TTL_ACTIONS = words("DELETE WHERE TO RECOMPRESS GROUP")
 _UNIT_SECONDS = {
     "SECOND": 1, "MINUTE": 60, "HOUR": 3600, "DAY": 86400, "WEEK": 7 * 86400,
     "MONTH": 31 * 86400, "QUARTER": 92 * 86400, "YEAR": 366 * 86400,
@@ -50,17 +55,17 @@ def same_expression(first: str, second: str) -> bool:
 
 def retention_seconds(ttl: str | None) -> int | None:
     """The longest that a TTL of the form `time + interval` keeps a row. None for any other TTL."""
-    words = _respelled(ttl or "")
-    if len(words) < 4 or words[-3] != "+" or words.count("+") > 1 or not words[-1].isdigit():
+    parts = _respelled(ttl or "")
+    if len(parts) < 4 or parts[-3] != "+" or parts.count("+") > 1 or not parts[-1].isdigit():
         return None
-    unit = _UNIT_SECONDS.get(words[-2].removeprefix("TOINTERVAL"))
-    return unit and unit * int(words[-1])
+    unit = _UNIT_SECONDS.get(parts[-2].removeprefix("TOINTERVAL"))
+    return unit and unit * int(parts[-1])
 
 
 def _respelled(expression: str) -> list[str]:
     """Without what the server changes in storing it: brackets, quotes, `INTERVAL 1 DAY`, casts, DELETE."""
     tokens = [token for token in tokenize(expression) if token.key not in ("(", ")", ",", "DELETE")]
-    words: list[str] = []
+    spelled: list[str] = []
     for token in tokens:
         if token.key in ("CAST", "AS", "::"):
             continue
@@ -68,10 +73,10 @@ def _respelled(expression: str) -> list[str]:
         parts = (
             [part.text for part in tokenize(text)] if token.kind == "string" and _is_plain(text) else [text]
         )
-        words += [part.upper() for part in parts if part not in "(),"]
-        if words[-3:-2] == ["INTERVAL"] and words[-1].removesuffix("S") in _UNIT_SECONDS:
-            words[-3:] = [f"TOINTERVAL{words[-1].removesuffix('S')}", words[-2]]
-    return words
+        spelled += [part.upper() for part in parts if part not in "(),"]
+        if spelled[-3:-2] == ["INTERVAL"] and spelled[-1].removesuffix("S") in _UNIT_SECONDS:
+            spelled[-3:] = [f"TOINTERVAL{spelled[-1].removesuffix('S')}", spelled[-2]]
+    return spelled
 
 
 def _is_plain(text: str) -> bool:
@@ -79,13 +84,49 @@ def _is_plain(text: str) -> bool:
     return all(character.isalnum() or character in " ()," for character in text)
 
 
+@dataclass(frozen=True)
+class Expiry:
+    """One rule of a TTL that deletes rows or rolls them up. Its fields are SQL."""
+
+    time: str
+    only: str = "1"
+    # What a `GROUP BY ... SET` gives to each column of a rolled-up row.
+    assigned: dict[str, str] = field(default_factory=dict)
+
+
+def expiries(ttl: str) -> list[Expiry]:
+    """The rules of a TTL, less those that only move or recompress parts."""
+
+    def sql(tokens: Sequence[Token]) -> str:
+        return ttl[tokens[0].start : tokens[-1].end] if tokens else ""
+
+    found: list[Expiry] = []
+    # Commas part the rules, but also the keys of a GROUP BY and the assignments of its SET.
+    inside = ""
+    for piece in split(nest(tokenize(ttl))):
+        keys = [token.key for token in piece]
+        if inside != "GROUP" and not (inside == "SET" and key_at(piece, 1) == "="):
+            end = next((at for at, key in enumerate(keys) if at and key in _TTL_ACTIONS), len(keys))
+            inside = key_at(piece, end)
+            if inside not in ("TO", "RECOMPRESS"):
+                only = piece[keys.index("WHERE") + 1 :] if "WHERE" in keys else ()
+                found.append(Expiry(sql(piece[:end]), sql(only) or "1"))
+        if inside == "GROUP" and "SET" in keys:
+            inside, piece = "SET", piece[keys.index("SET") + 1 :]
+        if inside == "SET" and piece:
+            found[-1].assigned[unquote(piece[0].text)] = sql(piece[2:])
+    return found
+
+
 def expiry_condition(ttl: str) -> str:
-    """True for the rows that a TTL deletes by now. Rules that move or recompress parts delete none."""
-    conditions = []
-    for rule in split(nest(tokenize(ttl))):
-        keys = [token.key for token in rule]
-        if {"TO", "RECOMPRESS", "GROUP"}.isdisjoint(keys):
-            end = min((keys.index(key) for key in ("DELETE", "WHERE") if key in keys), default=len(rule))
-            only = ttl[rule[keys.index("WHERE")].end : rule[-1].end] if "WHERE" in keys else "1"
-            conditions.append(f"(({ttl[rule[0].start : rule[end - 1].end]}) <= now() AND ({only}))")
-    return " OR ".join(conditions) or "0"
+    """SQL that is true for the rows that a TTL may have deleted or rolled up by now."""
+    return " OR ".join(f"(({rule.time}) <= now() AND ({rule.only}))" for rule in expiries(ttl)) or "0"
+
+
+def keeps_rows_inside(engine: str) -> bool:
+    """Whether an insert into a table with this engine is known to write to that table and nowhere else."""
+    family = engine_family(engine)
+    # A second argument names a directory, which the model's next table would share with the live one.
+    if family == "EmbeddedRocksDB" and "," in engine:
+        return False
+    return family.endswith("MergeTree") or family in INSIDE_ENGINES

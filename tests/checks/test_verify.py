@@ -218,6 +218,32 @@ def test_a_ttl_and_a_start_time_narrow_the_range(shop):
     assert results["parsed"]["rows"] == 50
 
 
+def test_a_ttl_that_rolls_up_leaves_the_unexpired_rows_to_compare(shop):
+    sql = f"SELECT toStartOfHour(_replay_timestamp)::DateTime AS at, key::UInt64 AS k, 1::UInt64 AS n {FROM}"
+    ttl = "at + INTERVAL 3 HOUR GROUP BY at, k SET n = sum(n), at + INTERVAL 20 HOUR"
+    shop.model("rolled", sql, f'order_by ["at", "k"], ttl "{ttl}"')
+    shop.model("summed", sql, f'engine "SummingMergeTree()", order_by ["at", "k"], ttl "{ttl}"')
+    first = "min(_replay_timestamp)::SimpleAggregateFunction(min, DateTime64(3)) AS first"
+    shop.model(
+        "cohorts",
+        f"SELECT key::UInt64 AS key, {first}, count()::UInt64 AS n {FROM} GROUP BY key",
+        'engine "SummingMergeTree()", order_by ["toDate(first)", "key"], partition_by "toDate(first)"',
+    )
+    assert "`first` is in the table's key" in shop.build()
+    send_old(shop, hours=9, count=30)
+    send_old(shop, hours=30, count=3)
+    shop.execute("OPTIMIZE TABLE tbl__rolled FINAL")
+    assert shop.rows("SELECT count(), sum(n) FROM tbl__rolled") == [(57, 80)]
+    results = verified(shop)
+    assert (results["rolled"]["outcome"], results["rolled"]["rows"]) == ("matches", 50)
+    assert results["summed"]["outcome"] == "matches"
+    assert results["cohorts"]["outcome"] == "unjudged" and "`first`" in results["cohorts"]["reason"]
+    for table in ("tbl__rolled", "tbl__summed"):
+        shop.execute(f"INSERT INTO {table} SELECT * FROM {table} ORDER BY at DESC LIMIT 1")
+    results = verified(shop, code=1)
+    assert faults(results["rolled"]) == faults(results["summed"]) == {"doubled": 1}
+
+
 def test_rows_copied_by_a_bounded_replay_are_not_held_against_the_new_query(shop):
     shop.write(
         "pipelines/pl__main/pipeline.toml",

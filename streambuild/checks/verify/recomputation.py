@@ -1,5 +1,6 @@
 """How a live model can be recomputed for `verify`: from what, over which range, and how surely."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +15,7 @@ from streambuild.project.sources import AdoptedSource, FileSource, StreamSource
 from streambuild.sql import landing, names, replay
 from streambuild.sql.column_types import as_stored, base_type
 from streambuild.sql.ddl import Ddl
-from streambuild.sql.engines import expiry_condition
+from streambuild.sql.engines import Expiry, expiries, expiry_condition
 from streambuild.sql.expressions import columns_in
 from streambuild.sql.lexer import nest, tokenize
 from streambuild.sql.query import Binding, Query, Reference, subquery
@@ -25,6 +26,8 @@ from streambuild.wording import format_time
 _COMPARABLE = (
     "MergeTree", "SummingMergeTree", "AggregatingMergeTree", "ReplacingMergeTree", "CoalescingMergeTree",
 )  # fmt: skip
+# An aggregate that gives a rolled-up row no later time than its rows had.
+_KEEPS_AGE = re.compile(r"(?i)((min|max|any|anyLast|toDate\w*|toStartOf\w+)\()+`?\w+`?\)+")
 
 
 class CannotJudge(StreamBuildError):
@@ -153,10 +156,18 @@ class Recomputation:
             yield f"it was replayed only from {format_time(self.since)}, and its rows do not carry that time"
         if storage.collapses:
             yield from self._merge_doubts()
-        if storage.ttl and any(token.key == "GROUP" for token in tokenize(storage.ttl)):
-            yield "its TTL rolls rows up"
+        if any(map(_may_renew_rows, expiries(storage.ttl or ""))):
+            yield "its TTL rolls rows up and gives them a new time"
         if self.starts_at_source and isinstance(self.source, AdoptedSource) and self.origin.mutated:
             yield f"rows of {self.origin.name} have been updated or deleted"
+
+    @property
+    def aggregated_key(self) -> str | None:
+        """A column of the merge key that each insert computes on its own, such as the day of `min(t)`."""
+        storage, keys = self.table.definition.storage, reconciling.key_columns(self.table)
+        return (
+            min(keys & self.queries[-1].aggregated, default=None) if storage and storage.collapses else None
+        )
 
     def _merge_doubts(self) -> Iterator[str]:
         storage, keys = self.table.definition.storage, reconciling.key_columns(self.table)
@@ -165,7 +176,8 @@ class Recomputation:
         replacing = storage.family == "ReplacingMergeTree"
         if varying := keys & self.queries[-1].unrepeatable:
             yield f"its key `{min(varying)}` gets another value each time"
-        if storage.ttl and not _columns(storage.ttl) <= keys | set(arguments[:replacing]):
+        expires_by = {name for rule in expiries(storage.ttl or "") for name in _deciding_columns(rule)}
+        if not expires_by <= keys | set(arguments[:replacing]):
             yield "its TTL may have removed a part of a key's rows"
         if replacing and len(arguments) > 1:
             yield "merges may have removed its deleted rows"
@@ -225,6 +237,16 @@ def _chain(layout: Layout, table: Relation) -> Iterator[Relation]:
 
 def _holds_all(table: Relation) -> bool:
     return table.definition.anchor and not table.definition.windowed and table.looks_whole
+
+
+def _deciding_columns(rule: Expiry) -> set[str]:
+    return _columns(f"{rule.time}, {rule.only}")
+
+
+def _may_renew_rows(rule: Expiry) -> bool:
+    """Whether a row that this rule has rolled up could pass for one that has not expired."""
+    values = (rule.assigned[name] for name in _deciding_columns(rule) if name in rule.assigned)
+    return not all(_KEEPS_AGE.fullmatch(value.replace(" ", "")) for value in values)
 
 
 def _columns(expression: str) -> set[str]:

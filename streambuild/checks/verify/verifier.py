@@ -8,7 +8,7 @@ from functools import partial
 
 from streambuild.catalog import Arrivals, Relation, collapses
 from streambuild.checks.verify.in_flight import await_rows_in_flight
-from streambuild.checks.verify.recomputation import Recomputation, recomputations
+from streambuild.checks.verify.recomputation import CannotJudge, Recomputation, recomputations
 from streambuild.checks.verify.reconciliation import Bucket, Reconciliation
 from streambuild.checks.verify.reconciling import Shape, Side, shape_of
 from streambuild.checks.verify.redeliveries import Redeliveries, count_redeliveries
@@ -107,6 +107,9 @@ class Verifier:
         excused: set[str] = set()
         excuse = None
         if faulty := {bucket.name for bucket in buckets if bucket.faults}:
+            if key := how.aggregated_key:
+                # Such rows land under other keys and in other buckets, so no part of it is judged.
+                raise CannotJudge(f"its key `{key}` comes from an aggregate, which sees one insert at a time")
             if excuse := _doubt(how, shape) or self._landing_doubt(how, shape, buckets):
                 excused = faulty
             elif how.starts_at_source:
