@@ -22,6 +22,7 @@ from streambuild.sql.select import (
 )
 
 TIME_COLUMNS = ("_replay_timestamp", "_replay_landed_at")
+JOIN_IN_A_VIEW = "Join it to itself in a `kind view` model, which sees all of its rows."
 _LEFTMOST = "Put it first after FROM, directly or through a CTE or subquery."
 
 
@@ -99,7 +100,13 @@ def find_driving(body: Body, path: DrivingPath) -> str | None:
         passage.error(message, driving.start, _LEFTMOST)
     ends = {reference for _, reference in path.ends}
     for reference in untyped:
-        if reference is not driving and (reference.name != driving.name or reference not in ends):
+        if reference.name == driving.name and reference is not driving and reference not in ends:
+            message = (
+                f"A second read of `{driving.name}`, which drives this model, needs a ref_type. "
+                "Even with one, a live model may see only the batch that is being inserted there."
+            )
+            passage.error(message, reference.start, JOIN_IN_A_VIEW)
+        elif reference.name != driving.name:
             message = f"`{reference.name}` needs a ref_type here, since `{driving.name}` drives this model."
             hint = f'Write __{reference.function}("{reference.name}", ref_type="reference").'
             passage.error(message, reference.start, hint)

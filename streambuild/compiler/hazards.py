@@ -1,13 +1,15 @@
-"""Warns about SQL that gives other rows live than in a replay."""
+"""Warns about SQL that gives other rows live than in a replay, and engines that write elsewhere."""
 
 import re
 
 from streambuild.catalog import Storage
-from streambuild.compiler.blocks import Body
+from streambuild.compiler.blocks import Block, Body
 from streambuild.compiler.conversions import warn_of_throwing_conversions
 from streambuild.compiler.driving import DrivingPath, Level
 from streambuild.compiler.merging import warn_of_unmerged_aggregates
 from streambuild.compiler.passage import Passage
+from streambuild.errors import did_you_mean
+from streambuild.sql.engines import INSIDE_ENGINES, keeps_rows_inside
 from streambuild.sql.lexer import words
 from streambuild.sql.quoting import unquote
 
@@ -15,6 +17,7 @@ _CLOCKS = words(
     "NOW NOW64 NOWINBLOCK NOWINBLOCK64 TODAY YESTERDAY CURRENT_DATE CURRENT_TIMESTAMP UTCTIMESTAMP"
 )
 _RANDOM = re.compile(r"rand(?:32|64|om\w*|[A-Z]\w*)?|generate(?:UUIDv\d|ULID|SnowflakeID)")
+_MERGE_TREES = [f"{kind}MergeTree" for kind in ("", "Replacing", "Summing", "Aggregating", "Collapsing")]
 _PER_INSERT = "sees one insert at a time when live, but many rows at once in a replay."
 _IN_A_VIEW = "Move it into a `kind view` model over this one."
 
@@ -61,4 +64,26 @@ def _warn_of_side_reads(body: Body, path: DrivingPath) -> None:
             body.passage.warn(message, select.tokens[0].start, _IN_A_VIEW)
     for token in path.second_reads(body.flat):
         message = f"This second read of `{unquote(token.text)}` {_PER_INSERT}"
-        body.passage.warn(message, token.start, "Make it a model, and join that as a reference.")
+        body.passage.warn(message, token.start, _IN_A_VIEW)
+
+
+def warn_of_outside_engine(block: Block, storage: Storage) -> None:
+    """Only a warning, so that a project with such a model can still be inspected and destroyed."""
+    if reason := why_engine_is_refused(storage):
+        message, hint = reason
+        block.whole.warn(
+            f"`plan` and `build` refuse this model. {message}", block.header.offset("engine"), hint
+        )
+
+
+def why_engine_is_refused(storage: Storage) -> tuple[str, str] | None:
+    """A message and a hint, if a replay into such a table could write outside the database."""
+    if keeps_rows_inside(storage.engine):
+        return None
+    message = (
+        f"The engine {storage.family} is not one that keeps its rows inside the database. Through it, each "
+        "build, even a failed one, could send the model's whole history somewhere else again."
+    )
+    guess = did_you_mean(storage.family, [*_MERGE_TREES, *INSIDE_ENGINES - {storage.family}])
+    hint = "Use a MergeTree engine. To send its rows on, create a materialized view of your own on its table."
+    return message, guess or hint

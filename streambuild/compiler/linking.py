@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from streambuild.compiler.direct_names import check_direct_names
+from streambuild.compiler.driving import JOIN_IN_A_VIEW
 from streambuild.compiler.graph import Model
 from streambuild.compiler.model import ModelDraft
 from streambuild.compiler.namespace import Namespace
+from streambuild.compiler.unmerged_inputs import warn_of_counted_versions
 from streambuild.project.settings import Settings
 from streambuild.project.sources import AdoptedSource, FileSource, KafkaSource, PostgresSource, Source
 from streambuild.sql.query import Reference
@@ -37,7 +40,10 @@ def link(names: Namespace) -> dict[str, Model]:
             _check_ref_type(
                 draft, reference, found.model if isinstance(found, ModelDraft) else found, sources
             )
+        if not (draft.body.passage.errors or draft.passage.errors):
+            warn_of_counted_versions(draft, models)
     _check_relations(names.drafts, sources)
+    check_direct_names(names.drafts, sources, names.project.settings.database)
     return models
 
 
@@ -145,6 +151,14 @@ def _check_ref_type(
         return
     if model.kind == "view":
         draft.passage.error("A view reads its inputs without ref_type.", offset, "Remove ref_type.")
+        return
+    # The models of an adopted table are driven through a stream, so for them the table is another relation.
+    if found.name == model.driving and isinstance(found, Model | KafkaSource):
+        message = (
+            f"`{found.name}` also drives this model, so live, this reference sees only the batch that is "
+            f"being inserted and none of the stored rows. A replay sees all of `{found.name}`."
+        )
+        draft.passage.warn(message, offset, JOIN_IN_A_VIEW)
         return
     if reference.ref_type == "mutable":
         message = f"`{found.name}` is mutable: a replay joins old rows to its state of today."

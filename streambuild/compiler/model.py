@@ -14,7 +14,7 @@ from streambuild.compiler.blocks import Block, Body, Reader
 from streambuild.compiler.columns import read_columns, single_select
 from streambuild.compiler.driving import DrivingPath, find_driving, follow, passed_times, refuse_table_reads
 from streambuild.compiler.graph import Model
-from streambuild.compiler.hazards import warn_of_hazards
+from streambuild.compiler.hazards import warn_of_hazards, warn_of_outside_engine
 from streambuild.compiler.model_header import read_keys, relation_name, replay_policy
 from streambuild.compiler.passage import Edit, Passage
 from streambuild.compiler.storage import StorageReader
@@ -25,6 +25,7 @@ from streambuild.sql.expressions import unformatted
 from streambuild.sql.lexer import SqlSyntaxError, Token, tokenize
 from streambuild.sql.outputs import Output, plain_column
 from streambuild.sql.select import Select
+from streambuild.sql.table_names import TableName, tables_named
 
 _START = attrgetter("start")
 
@@ -40,6 +41,10 @@ class ModelDraft:
     passage: Passage
     # False when outputs are missing from `model.columns`.
     all_columns: bool
+    # The body before its outputs were given aliases. The offsets of the next two refer to it.
+    body: Body
+    path: DrivingPath
+    tables_named: list[TableName]
 
 
 def compile_model(
@@ -63,6 +68,7 @@ def compile_model(
         # After a misspelt `kind`, the rules for tables would only add noise.
         if "kind" in keys or block.header.values.get("kind") is None:
             storage = StorageReader(block, keys, types if all_columns else None).read(pipeline)
+            warn_of_outside_engine(block, storage)
         if select and storage:
             path = follow(body.query, select, outputs)
             driving = find_driving(body, path)
@@ -73,6 +79,7 @@ def compile_model(
             warn_of_hazards(body, path, storage)
 
     times = passed_times(body, path) if driving else ()
+    written = body
     if select and not body.passage.errors:
         body = _name_outputs(body, select, outputs, reader)
     model = Model(
@@ -104,7 +111,9 @@ def compile_model(
         },
         tags=tuple(dict.fromkeys((*keys.get("tags", ()), *pipeline.tags))),
     )
-    return ModelDraft(model, block, keys, body.passage, all_columns)
+    return ModelDraft(
+        model, block, keys, body.passage, all_columns, written, path, tables_named(written.nested)
+    )
 
 
 def _name_outputs(body: Body, select: Select, outputs: list[Output], reader: Reader) -> Body:

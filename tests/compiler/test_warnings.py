@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 EVENTS = '__source("events")'
@@ -63,6 +65,15 @@ def test_outputs(project, output, expected):
         (REPLACING, "1::Int8", ""),
         (SUMMING, "count()::UInt64 AS n, upper(k)::String", ""),
         (SUMMING, "count()::UInt64 AS n, country::String", 'Add "x" to `order_by`'),
+        (SUMMING, "[sum(a)]::Array(UInt64)", "sumForEachState"),
+        (SUMMING, "[s]::Array(UInt64) AS y, sum(a)::UInt64 AS s, count()::UInt64", "cannot merge `y`"),
+        (SUMMING, "(sum(a), count())::Tuple(UInt64, UInt64)", "a number column of its own"),
+        (SUMMING, "any(a)::Array(UInt64)", ""),
+        (SUMMING, "sumMap(a)::SimpleAggregateFunction(sumMap, Map(String, UInt64))", ""),
+        (SUMMING, "sumMap(a, b).2::Array(UInt64) AS `nMap.total`, count()::UInt64", ""),
+        (SUMMING, "sum(a)::String", "as a number"),
+        ("SummingMergeTree(s)", "sum(a)::Int64 AS s, sumState(a)::AggregateFunction(sum, Int8)", "Add `x`"),
+        ("MergeTree()", "[sum(a)]::Array(UInt64)", 'with engine "AggregatingMergeTree()"'),
     ],
 )
 def test_aggregates(project, engine, output, expected):
@@ -92,6 +103,118 @@ def test_aggregates(project, engine, output, expected):
 )
 def test_queries(project, body, expected):
     check(project.users().table("sibling"), body, expected)
+
+
+@pytest.mark.parametrize(
+    ("output", "row"),
+    [
+        ("sum(a)::UInt32", "50"),
+        ("sum(a)::Decimal(18, 2)", "50"),
+        ("sum(a)::Nullable(Float64)", "50"),
+        ("sum(a)::SimpleAggregateFunction(max, UInt8)", "50"),
+        ("sumForEach(a)::Array(UInt32)", "[50]"),
+        ("[sum(a), count()]::Array(Decimal(18, 2))", "[50]"),
+        ("sumMap(a)::Map(String, UInt16)", "map('a', 50)"),
+    ],
+)
+def test_the_type_that_a_hint_gives_adds_up_two_inserts(project, engine, output, row):
+    body = f"SELECT kafka_key::String AS k, {output} AS x FROM {EVENTS} GROUP BY k"
+    (warning,) = project.model("m", body, f'engine "{AGGREGATING}", order_by [k]').compile().warnings
+    cure = re.search(r"`(.*?)(?:::)?((?:Simple)?AggregateFunction.*?)`", warning.hint)
+    engine(f"CREATE OR REPLACE TABLE cured (k UInt8, x {cure[2]}) ENGINE = {AGGREGATING} ORDER BY k")
+    for _ in range(2):
+        engine(f"INSERT INTO cured SELECT 1, {cure[1].replace('x::', f'{row}::') or row}")
+    ((total,),) = engine(f"SELECT toString({'finalizeAggregation(x)' if cure[1] else 'x'}) FROM cured FINAL")
+    assert total.strip("[]{}'a:") == "100"
+
+
+@pytest.mark.parametrize(
+    ("engine", "output", "expected"),
+    [
+        (SUMMING, "[amount]::Array(UInt64)", "does not add up the numbers inside `x`"),
+        (SUMMING, "totals::Map(String, Float64)", "sumMapState"),
+        (SUMMING, "tags::Array(String)", ""),
+        ("SummingMergeTree(n)", "1::UInt8 AS n, ids::Array(UInt64)", ""),
+    ],
+)
+def test_collections_that_the_engine_alone_should_add_up(project, engine, output, expected):
+    check(project, f"SELECT kafka_key::String AS k, {output} AS x FROM {EVENTS}", expected, engine)
+
+
+@pytest.mark.parametrize(
+    ("keys", "output"),
+    [
+        ("order_by [x, k]", "toDate(min(t))::Date"),
+        ('order_by ["toDate(x)", k]', "min(t)::SimpleAggregateFunction(min, DateTime)"),
+        ('order_by [k], partition_by "toYYYYMM(x)"', "max(t)::SimpleAggregateFunction(max, DateTime)"),
+    ],
+)
+def test_a_key_made_from_an_aggregate(project, keys, output):
+    body = f"SELECT kafka_key::String AS k, {output} AS x FROM {EVENTS} GROUP BY k"
+    (warning,) = project.model("m", body, f'engine "{AGGREGATING}", {keys}').compile().warnings
+    assert warning.message.startswith("`x` is in the table's key") and "GROUP BY keys" in warning.hint
+
+
+@pytest.fixture
+def parents(project):
+    rows = f"SELECT kafka_key::String AS k, 1::Int8 AS a, 1::Int8 AS sign FROM {EVENTS}"
+    project.model("latest", rows, f'engine "{REPLACING}", order_by [k]')
+    project.model("signed", rows, 'engine "CollapsingMergeTree(sign)", order_by [k]')
+    project.model("between", 'SELECT k::String, a::Int8 FROM __ref("latest")')
+    totals = f"SELECT kafka_key::String AS k, count()::UInt64 AS a FROM {EVENTS} GROUP BY k"
+    project.model("totals", totals, f'engine "{SUMMING}", order_by [k]')
+    users = 'SELECT kafka_key::String AS k FROM __source("signups")'
+    return project.model("users", users, f'engine "{REPLACING}", order_by [k]', "pl__users")
+
+
+@pytest.mark.parametrize(
+    ("parent", "output", "expected"),
+    [
+        ("latest", "sum(a)::Int64", "every version of a row of `latest`"),
+        ("latest", "countIf(a > 0)::UInt64", "FINAL"),
+        ("between", "count()::UInt64", "every version of a row of `latest`"),
+        ("latest", "uniqState(a)::AggregateFunction(uniq, Int8)", ""),
+        ("signed", "sum(a)::Int64", "cancelled"),
+        ("signed", "sum(a * sign)::Int64", ""),
+        ("totals", "count()::UInt64", "one partial row for each insert"),
+        ("totals", "sum(a)::UInt64", ""),
+    ],
+)
+def test_totals_over_a_parent_whose_rows_merge(parents, parent, output, expected):
+    check(parents, f'SELECT k::String, {output} AS x FROM __ref("{parent}") GROUP BY k', expected, SUMMING)
+
+
+@pytest.mark.parametrize(
+    ("header", "rest", "warns"),
+    [
+        ("kind view", 'count()::UInt64 AS n FROM __ref("latest")', True),
+        ("kind view", 'count()::UInt64 AS n FROM __ref("latest") FINAL', False),
+        ("kind view", 'count()::UInt64 AS n FROM __ref("latest") SETTINGS final = 1', False),
+        ("kind view", 'count(DISTINCT k)::UInt64 AS n FROM __ref("latest")', False),
+        ("kind view", 'sum(a)::Int64 AS n FROM (SELECT max(a) AS a FROM __ref("latest") GROUP BY k)', False),
+        (
+            "order_by []",
+            f'k::String FROM {EVENTS} LEFT JOIN __ref("users", ref_type="reference") USING k',
+            True,
+        ),
+        (
+            "order_by []",
+            f'k::String FROM {EVENTS} ANY LEFT JOIN __ref("users", ref_type="reference") USING k',
+            False,
+        ),
+    ],
+)
+def test_a_replacing_table_that_is_counted_or_joined_needs_final(parents, header, rest, warns):
+    warnings = parents.model("m", f"SELECT {rest}", header).compile().warnings
+    assert ["Write FINAL" in warning.hint for warning in warnings] == [True] * warns
+
+
+@pytest.mark.parametrize("driver", ['__ref("sibling"', '__source("events"'])
+def test_a_second_read_of_the_driving_input_sees_only_the_batch_and_no_hint_recommends_it(project, driver):
+    body = f'SELECT k::String FROM {driver}) JOIN {driver}, ref_type="reference") AS b USING k'
+    check(project.table("sibling"), body, "sees only the batch that is being inserted")
+    error = project.model("m", body.replace(', ref_type="reference"', "")).error()
+    assert "ref_type" not in error.hint and "kind view" in error.hint
 
 
 def test_having_filters_partial_rows(project):

@@ -9,14 +9,14 @@ from streambuild.compiler.graph import Model
 from streambuild.errors import Diagnostic, did_you_mean
 from streambuild.sql import names
 from streambuild.sql.ddl import trial_table
+from streambuild.sql.engines import keeps_rows_inside
 from streambuild.sql.lexer import flatten, key_at, nest, tokenize, words
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import unquote
 from streambuild.warehouse.blame import blame, blame_query
 from streambuild.warehouse.client import Client, ServerError
 
-# Any other engine or table function may connect to something as it is created.
-_LOCAL_ENGINES = words("Memory Null Log TinyLog StripeLog Join Set EmbeddedRocksDB")
+# Any other table function may connect to something.
 _LOCAL_TABLE_FUNCTIONS = words("""
     VALUES NUMBERS NUMBERS_MT ZEROS ZEROS_MT NULL FORMAT VIEW GENERATERANDOM GENERATE_SERIES GENERATESERIES
 """)
@@ -50,7 +50,7 @@ class EmptyBuild:
             error = ServerError(f"Unknown table engine {storage.family}", "UNKNOWN_STORAGE")
             hint = did_you_mean(storage.family, self._engines)
             return [blame(error, subject, model.file, 1, model.authored, hint)]
-        if not storage.family.endswith("MergeTree") and storage.family not in _LOCAL_ENGINES:
+        if not keeps_rows_inside(storage.engine):
             raise NeedsTarget(f"a {storage.family} table connects to something outside")
         failure = self.attempt(self.ddl.create_table(model.relation, model.columns, storage))
         if failure and re.search(r"No such (volume|disk)|graphite", failure.message, re.IGNORECASE):

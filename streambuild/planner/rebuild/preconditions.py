@@ -4,6 +4,7 @@ import re
 
 from streambuild.catalog import Mark
 from streambuild.compiler.graph import Model
+from streambuild.compiler.hazards import why_engine_is_refused
 from streambuild.errors import did_you_mean
 from streambuild.planner.difference import column_diff
 from streambuild.planner.draft import Draft
@@ -28,6 +29,8 @@ def check_preconditions(draft: Draft, scope: Scope, shards: int) -> None:
         _check_mode(draft, model)
         _check_schema_policy(draft, model)
         _check_replicated_engine(draft, model)
+        if reason := model.storage and why_engine_is_refused(model.storage):
+            draft.refuse(f"`{model.name}` cannot be built. {reason[0]}", reason[1], model.file)
     if shards > 1:
         _warn_of_local_rows(draft, models)
     _warn_of_state(draft)
