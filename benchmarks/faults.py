@@ -1,6 +1,6 @@
 """Rebuilds under traffic and kills builds at every statement, then counts what went wrong.
 
-Usage: .venv/bin/python benchmarks/faults.py [--rebuilds 200] [--no-kills]
+Usage: .venv/bin/python benchmarks/faults.py [--rebuilds 200] [--no-kills] [--kafka]
 """
 
 import argparse
@@ -8,13 +8,14 @@ import json
 import statistics
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from streambuild.sandbox import control
+from tests.harness.apache_kafka.node import running_kafka
 from tests.harness.kills import kill_points
 from tests.harness.project import Project
 from tests.harness.servers import Servers
@@ -86,32 +87,41 @@ def report(name, score):
     print(f"| {name} | {' | '.join(f'{count:,}' for count in counts)} | {holds} |", flush=True)
 
 
+def measure(name, options, kafka):
+    """On a sandbox of its own. With `kafka`, that broker takes the place of the sandbox's."""
+    score = Score()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch) / "sandbox"
+        servers = Servers.of(control.start(folder, ends_with_caller=True))
+        try:
+            project = Project(Path(scratch) / "project", servers.on(kafka) if kafka else servers)
+            project.with_stream(**SOURCES[name]).asynchronous = "async" in name
+            project.build()
+            project.send(10_000)
+            project.assert_exact()
+            rebuild(project, score, options.rebuilds // (4 if project.adopted else 2))
+            if not options.no_kills:
+                kill(project, score)
+        finally:
+            control.stop(folder)
+    score.rows = project.sent
+    return score
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rebuilds", type=int, default=200, help="in all; half are on the managed source")
     parser.add_argument("--no-kills", action="store_true")
+    parser.add_argument("--kafka", action="store_true", help="use Apache Kafka, which needs Java and Maven")
     options = parser.parse_args()
-    print("| Source | Rebuilds | Kill points | Rows | Lost | Doubled | Reads | Bad reads or writes ", end="")
-    print("| Median hold, s | Longest hold, s |\n" + "|---" * 10 + "|")
     faults = 0
-    for name, stream in SOURCES.items():
-        with tempfile.TemporaryDirectory() as scratch:
-            folder, score = Path(scratch) / "sandbox", Score()
-            servers = Servers.of(control.start(folder, ends_with_caller=True))
-            try:
-                project = Project(Path(scratch) / "project", servers).with_stream(**stream)
-                project.asynchronous = "async" in name
-                project.build()
-                project.send(10_000)
-                project.assert_exact()
-                rebuild(project, score, options.rebuilds // (4 if project.adopted else 2))
-                if not options.no_kills:
-                    kill(project, score)
-            finally:
-                control.stop(folder)
-        score.rows = project.sent
-        faults += score.lost + score.doubled + score.bad
-        report(name, score)
+    with running_kafka() if options.kafka else nullcontext() as kafka:
+        print("| Source | Rebuilds | Kill points | Rows | Lost | Doubled | Reads ", end="")
+        print("| Bad reads or writes | Median hold, s | Longest hold, s |\n" + "|---" * 10 + "|")
+        for name in SOURCES:
+            score = measure(name, options, kafka)
+            faults += score.lost + score.doubled + score.bad
+            report(name, score)
     return int(faults > 0)
 
 
