@@ -1,10 +1,10 @@
 """Tells where the exact protocol holds. It needs all of a source's rows to pass through one server."""
 
-from streambuild.catalog import engine_family
 from streambuild.planner.layout import Layout
 from streambuild.project.source_tables import source_table
 from streambuild.project.sources import AdoptedSource
 from streambuild.sql import names
+from streambuild.sql.snapshots import why_no_snapshot
 
 EXACT = "each row passes through one server, where a hold makes the cut exact"
 
@@ -20,8 +20,8 @@ def why_inexact(layout: Layout, source_name: str) -> str | None:
         )
     source = layout.graph.sources.get(source_name)
     table = catalog.relations.get(source_table(source) if source else names.raw(source_name))
-    if isinstance(source, AdoptedSource) and table and not engine_family(table.engine).endswith("MergeTree"):
-        return f"{table.name} is a {table.engine} table, of which no snapshot can be taken"
+    if isinstance(source, AdoptedSource) and table and (kind := why_no_snapshot(table)):
+        return f"{table.name} is {kind}, of which no snapshot can be taken"
     built = [live for live in layout.live.values() if live.definition.source == source_name]
     for relation in filter(None, [table, *built]):
         if relation.engine.startswith("Shared"):

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from streambuild.catalog import Column, Mark, Relation, Storage
-from streambuild.sql.engines import engine_order, engine_settings
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import Scalar, identifier, literal
+from streambuild.sql.snapshots import snapshot_engine
 
 
 def column_list(names: Iterable[str]) -> str:
@@ -28,7 +28,12 @@ def empty_select(columns: Iterable[Column]) -> str:
 
 
 def table_body(columns: Iterable[Column], storage: Storage, engine: str | None = None) -> str:
-    lines = ["(\n    " + structure(columns, ",\n    ") + "\n)", f"ENGINE = {engine or storage.engine}"]
+    return "(\n    " + structure(columns, ",\n    ") + f"\n)\nENGINE = {engine_clauses(storage, engine)}"
+
+
+def engine_clauses(storage: Storage, engine: str | None = None) -> str:
+    """The engine with its keys, TTL and settings: a planned table's `engine_full`."""
+    lines = [engine or storage.engine]
     if storage.family.endswith("MergeTree"):
         if storage.partition_by:
             lines.append(f"PARTITION BY {storage.partition_by}")
@@ -78,19 +83,8 @@ class Ddl:
 
     def create_snapshot(self, name: str, of: Relation) -> str:
         """The same structure, so that parts can be hard-linked, but no TTL, replication or comment."""
-        keys = {"PARTITION BY": of.partition_key, "PRIMARY KEY": of.primary_key}
-        clauses = "".join(f"\n{clause} ({key})" for clause, key in keys.items() if key)
-        order = engine_order(of.engine_full) or f"({of.sorting_key or 'tuple()'})"
-        settings: dict[str, Scalar] = {"allow_nullable_key": 1, "allow_suspicious_indices": 1}
-        settings |= {
-            key: 1 for key in engine_settings(of.engine_full) if key.startswith("allow_experimental")
-        }
-        if of.storage_policy not in ("", "default"):
-            settings["storage_policy"] = of.storage_policy
-        return (
-            f"CREATE TABLE {self.name(name)} AS {self.name(of.name)}\nENGINE = MergeTree{clauses}\n"
-            f"ORDER BY {order}\n{settings_clause(settings)}\nCOMMENT 'snapshot'"
-        )
+        head = f"CREATE TABLE {self.name(name)} AS {self.name(of.name)}"
+        return f"{head}\n{snapshot_engine(of)}\nCOMMENT 'snapshot'"
 
     def create_feed(
         self, name: str, target: str, select: str, mark: Mark | None = None, refresh: str | None = None

@@ -31,22 +31,15 @@ def engine_settings(engine_full: str, positional: Sequence[str] = ()) -> dict[st
 
 
 def engine_ttl(engine_full: str) -> str | None:
-    return _clause(engine_full, "TTL", ("SETTINGS",))
-
-
-def engine_order(engine_full: str) -> str | None:
-    """Unlike the sorting key that the server lists, this keeps DESC."""
-    clause = _clause(engine_full, "ORDER", ("SAMPLE", "TTL", "SETTINGS"))
-    return clause and clause.removeprefix("BY ")
-
-
-def _clause(engine_full: str, keyword: str, later: Sequence[str]) -> str | None:
-    # The server writes keywords in capitals, which tells them from a column named `ttl`.
-    starts = {token.text: token.start for token in reversed(nest(tokenize(engine_full)))}
-    if keyword not in starts:
+    starts = keyword_starts(engine_full)
+    if "TTL" not in starts:
         return None
-    end = min((starts[word] for word in later if word in starts), default=None)
-    return engine_full[starts[keyword] + len(keyword) : end].strip()
+    return engine_full[starts["TTL"] + len("TTL") : starts.get("SETTINGS")].strip()
+
+
+def keyword_starts(engine_full: str) -> dict[str, int]:
+    # The server writes keywords in capitals, which tells them from a column named `ttl`.
+    return {token.text: token.start for token in reversed(nest(tokenize(engine_full)))}
 
 
 def same_expression(first: str, second: str) -> bool:
