@@ -20,13 +20,19 @@ _OLD_WORDING = re.compile(r"Code: \d+, e\.displayText\(\) = ")
 # `final` merges collapsing engines, also behind views. The others make a join over shards see all of them.
 MERGED: Settings = {"final": 1, "distributed_product_mode": "global", "prefer_global_in_and_join": 1}
 READ_ONLY: Settings = {"readonly": 2, "cancel_http_readonly_queries_on_client_close": 1}
+_QUOTED_NUMBERS = "output_format_json_quote_64bit_integers"
 # Sent only where the server lists them and lets this user change them.
 _ALWAYS: Settings = {
     "max_query_size": 1 << 26,
     "max_ast_elements": 1 << 22,
     "flatten_nested": 0,
-    "output_format_json_quote_64bit_integers": 0,
+    _QUOTED_NUMBERS: 0,
 }
+# Progress reports keep a long statement's connection busy. The driver would send one in two minutes, by when
+# many proxies have hung up. `connection.settings` may override these.
+_PROGRESS: Settings = {"send_progress_in_http_headers": 1, "http_headers_progress_interval_ms": 20_000}
+# Asks ClickHouse Cloud for the same replica each time: KILL QUERY and the system tables see only one.
+_HEADERS = {"X-ClickHouse-Replica-Tag": "streambuild"}
 _WRITING: Settings = {
     "async_insert": 0,
     "insert_deduplicate": 0,
@@ -82,7 +88,8 @@ class Client:
         # Where the database has replicas: the name under which the server lists them.
         self.replica_cluster: str | None = None
         self._secrets: dict[str, str] = {}
-        self._own = dict(_ALWAYS)
+        progress = {name: connection.settings.get(name, usual) for name, usual in _PROGRESS.items()}
+        self._own = {**_ALWAYS, **progress}
         self._has_answered = False
         with self._translated():
             self._driver = clickhouse_connect.get_client(
@@ -100,11 +107,15 @@ class Client:
                 query_retries=0,
                 compress=False,
                 client_name="streambuild",
+                headers=_HEADERS,
             )
         self._has_answered = True
         major, minor = str(self._driver.server_version).split(".")[:2]
         self.version = (int(major), int(minor))
         require_supported(self.version, connection.address)
+        # Every server takes this in the URL, but only from 26.8 is it a setting, which the driver insists on.
+        self._driver.valid_transport_settings = {*self._driver.valid_transport_settings, "default_format"}
+        self._require_plain_numbers()
 
     def enter_database(self, engine: str) -> None:
         """Once it exists, bare names in users' SQL resolve in the target database."""
@@ -198,6 +209,15 @@ class Client:
             for spelling in (literal(secret)[1:-1], secret):
                 text = re.sub(rf"(?<!\w){re.escape(spelling)}(?!\w)", "[HIDDEN]", text)
         return text
+
+    def _require_plain_numbers(self) -> None:
+        """Older servers quote large integers unless told not to, and a count of "0" would be true."""
+        quoting = self._driver.server_settings.get(_QUOTED_NUMBERS)
+        if quoting and quoting.readonly and quoting.value != "0":
+            raise StreamBuildError(
+                f"The user `{self.connection.username}` may not change the setting {_QUOTED_NUMBERS}.",
+                "Set it to 0 in the user's profile. For a user who only reads, set `readonly = 2`, not 1.",
+            )
 
     def _revealed(self, sql: str) -> str:
         for placeholder, secret in self._secrets.items():

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 
-from streambuild.catalog import Catalog, Column, Dependent, Mark, Relation
-from streambuild.sql.names import fits
+from streambuild.catalog import WORK_PREFIX, Catalog, Column, Dependent, Mark, Relation
+from streambuild.sql.names import RUN_ID, fits
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.client import READ_ONLY, Client, Row, ServerError
@@ -15,6 +15,8 @@ from streambuild.warehouse.client import READ_ONLY, Client, Row, ServerError
 IS_MARKED = """startsWith(comment, '{"streambuild":')"""
 # A refresh fills a copy of its table, mark and all, and then swaps it in.
 _IS_REFRESH_COPY = "startsWith(name, '.tmp')"
+# Until they restart, older servers list the tables that they have dropped as detached.
+_FIRST_VERSION_TO_FORGET_DROPPED = (25, 4)
 
 
 def read_catalog(client: Client) -> Catalog:
@@ -107,8 +109,10 @@ def read_relations(
             sorting_key, primary_key, storage_policy, total_rows AS rows, ifNull(total_bytes, 0) AS bytes,
             dateDiff('second', metadata_modification_time, now()) AS age, comment
         FROM system.tables WHERE {scope("name")} AND NOT {_IS_REFRESH_COPY} ORDER BY name""")
+    # Arrays, since some servers write a tuple as an object.
     described = client.rows(f"""
-        SELECT table, arraySort(groupArray((position, name, type, default_kind))) AS columns
+        SELECT table, arraySort((column, place) -> place,
+            groupArray([name, type, default_kind]), groupArray(position)) AS columns
         FROM system.columns WHERE {scope("table")} AND default_kind != 'EPHEMERAL' GROUP BY table""")
     columns = {row["table"]: row["columns"] for row in described}
     relations = {}
@@ -117,28 +121,40 @@ def read_relations(
         mark = Mark.parse(row.pop("comment"), f"{client.database}.{row['name']}")
         relations[row["name"]] = Relation(
             mark=mark if mark and fits(mark, row["name"]) else None,
-            columns=tuple(Column(name, type_) for _, name, type_, _ in listed),
-            aliases=frozenset(name for _, name, _, kind in listed if kind == "ALIAS"),
+            columns=tuple(Column(name, type_) for name, type_, _ in listed),
+            aliases=frozenset(name for name, _, kind in listed if kind == "ALIAS"),
             **row,
         )
     return relations
 
 
-def read_detached(client: Client) -> dict[str, str]:
-    rows = client.rows(
-        "SELECT table, toString(uuid) AS id FROM system.detached_tables "
-        f"WHERE database = {literal(client.database)}"
-    )
-    return {row["table"]: row["id"] for row in rows}
+def read_detached(client: Client, only: str | None = None) -> dict[str, str]:
+    """Name to UUID."""
+    where = f"database = {literal(client.database)}" + (f" AND table = {literal(only)}" if only else "")
+    detached = f"SELECT table, toString(uuid) AS id, is_permanently FROM system.detached_tables WHERE {where}"
+    if client.version >= _FIRST_VERSION_TO_FORGET_DROPPED:
+        return {row["table"]: row["id"] for row in client.rows(detached)}
+    # A table that is renamed to a dropped one's name leaves that entry standing.
+    attached = f"SELECT name FROM system.tables WHERE database = {literal(client.database)}"
+    return {
+        row["table"]: row["id"]
+        for row in client.rows(f"{detached} AND table NOT IN ({attached})")
+        if row["is_permanently"] or _is_defined(client, row["table"])
+    }
+
+
+def _is_defined(client: Client, table: str) -> bool:
+    """Tells a detached table from a dropped one. Names that are used once are too many to ask about."""
+    if re.search(rf"^{WORK_PREFIX}|^[._]tmp|__{RUN_ID}$", table):
+        return False
+    return bool(_optional(client, f"SHOW CREATE TABLE {client.ddl.name(table)}"))
 
 
 def read_identities(client: Client, only: str | None = None) -> dict[str, str]:
     """Name to UUID, detached or not."""
     where = f"database = {literal(client.database)}" + (f" AND name = {literal(only)}" if only else "")
-    rows = client.rows(f"""
-        SELECT name, toString(uuid) AS id FROM system.tables WHERE {where}
-        UNION ALL SELECT table AS name, toString(uuid) FROM system.detached_tables WHERE {where}""")
-    return {row["name"]: row["id"] for row in rows}
+    rows = client.rows(f"SELECT name, toString(uuid) AS id FROM system.tables WHERE {where}")
+    return read_detached(client, only) | {row["name"]: row["id"] for row in rows}
 
 
 def _with_conditions(client: Client, relations: dict[str, Relation]) -> dict[str, Relation]:
