@@ -13,13 +13,15 @@ from streambuild.warehouse.client import Client
 from tests.harness.project import Project
 from tests.harness.servers import USE_CONTAINERS, Servers, in_containers
 
-pytest_plugins = ["tests.harness.apache_kafka.plugin"]
+pytest_plugins = ["tests.harness.apache_kafka.plugin", "tests.harness.versions"]
 
 MEMORY = "/dev/shm"
+# Every sandbox that a test starts inherits this cap, so a runaway query fails alone.
+os.environ.setdefault("STREAMBUILD_SANDBOX_MEMORY", str(3 << 30))
 
 
 @pytest.fixture(scope="session")
-def servers():
+def servers(http_front):
     if USE_CONTAINERS:
         with in_containers() as started:
             yield started
@@ -28,6 +30,10 @@ def servers():
     roomy = os.path.isdir(MEMORY) and shutil.disk_usage(MEMORY).free > 8 << 30
     with tempfile.TemporaryDirectory(prefix="streambuild-", dir=MEMORY if roomy else None) as scratch:
         folder = Path(scratch) / "sandbox"
+        if http_front:
+            with http_front(folder) as (connection, broker):
+                yield Servers((connection,), broker)
+            return
         yield Servers.of(control.start(folder, ends_with_caller=True))
         control.stop(folder)
 

@@ -40,6 +40,7 @@ def configure(folder: Path, ports: Ports, cluster: list[Ports], password: str) -
   <tcp_port>{ports.native}</tcp_port>
   <users_config>users.xml</users_config>
   <default_session_user>{USERNAME}</default_session_user>
+  <max_server_memory_usage from_env="STREAMBUILD_SANDBOX_MEMORY" replace="replace">0</max_server_memory_usage>
   <keep_alive_timeout>30</keep_alive_timeout>
   <background_pool_size>8</background_pool_size>
   <background_schedule_pool_size>16</background_schedule_pool_size>
@@ -95,21 +96,25 @@ def configure(folder: Path, ports: Ports, cluster: list[Ports], password: str) -
 
 def serve(folder: Path) -> None:
     os.chdir(folder)
+    load_chdb().query(_SERVE, "TSV", path=str(folder / "data"))
+
+
+def load_chdb() -> types.ModuleType:
     spec = importlib.util.find_spec("chdb")
     assert spec and spec.submodule_search_locations
     # chdb/__init__.py starts and stops an engine, after which no Kafka table can be created.
     package = types.ModuleType("chdb")
     package.__path__ = list(spec.submodule_search_locations)
     sys.modules["chdb"] = package
-    importlib.import_module("chdb._chdb").query(_SERVE, "TSV", path=str(folder / "data"))
+    return importlib.import_module("chdb._chdb")
 
 
-def _end_with_input() -> None:
+def end_with_input() -> None:
     """The parent holds the other end, so no server is left behind however the parent dies."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(0)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_input, daemon=True).start()
+    threading.Thread(target=end_with_input, daemon=True).start()
     serve(Path(sys.argv[1]))

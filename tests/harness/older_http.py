@@ -1,0 +1,115 @@
+"""Serves a release of chdb that cannot listen, with as much of ClickHouse's HTTP interface as the driver uses.
+
+It has no logins, sessions, query ids or progress. Run it with a data folder; it prints its port.
+"""
+
+import os
+import re
+import sys
+import tempfile
+import threading
+from contextlib import closing, contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+from streambuild.sandbox.engine import end_with_input, load_chdb
+from streambuild.sql.quoting import identifier, literal
+
+_NOT_SETTINGS = (
+    "query", "query_id", "wait_end_of_query", "client_protocol_version",
+    "session_id", "session_check", "session_timeout", "close_session",
+)  # fmt: skip
+_CONFIG = """<clickhouse>
+  <max_server_memory_usage from_env="STREAMBUILD_SANDBOX_MEMORY" replace="replace">0</max_server_memory_usage>
+  <background_schedule_pool_size>16</background_schedule_pool_size>
+  <kafka><consumer>
+    <heartbeat_interval_ms>1000</heartbeat_interval_ms>
+    <fetch_wait_max_ms>100</fetch_wait_max_ms>
+  </consumer></kafka>
+</clickhouse>"""
+
+
+class Engine:
+    def __init__(self, folder):
+        # Only an engine that finds this folder starts the task that `DROP ... SYNC` waits for.
+        (folder / "data" / "metadata").mkdir(parents=True)
+        (folder / "config.xml").write_text(_CONFIG)
+        os.chdir(folder)
+        self._chdb = load_chdb()
+        quick = "stream_flush_interval_ms=200&stream_poll_timeout_ms=100"
+        self._address = f"{folder}/data?config-file={folder}/config.xml&{quick}"
+        self._first = self._chdb.connect(self._address)
+        self._turn = threading.Lock()
+        self.version = self._first.query("SELECT version()", "TSV").bytes().decode().strip()
+
+    def run(self, sql, database="default", default_format="TSV", **settings):
+        has_one_session = self.version.startswith("24.")
+        if has_one_session:
+            # This release never ends the wait, and could not undo `readonly`.
+            sql = re.sub(r"(?s)^(DROP .*) SYNC$", r"\1", sql)
+            settings.pop("readonly", None)
+        with self._shared(settings) if has_one_session else self._own() as session:
+            session.query(f"USE {identifier(database)}", "TSV")
+            if settings:
+                assignments = ", ".join(f"{name} = {literal(value)}" for name, value in settings.items())
+                session.query(f"SET {assignments}", "TSV")
+            return session.query(sql, default_format).bytes()
+
+    def _own(self):
+        return closing(self._chdb.connect(self._address))
+
+    @contextmanager
+    def _shared(self, settings):
+        with self._turn:
+            try:
+                yield self._first
+            finally:
+                resets = [f"SET {name} = DEFAULT" for name in settings]
+                self._first.query("; ".join([*resets, "DROP TEMPORARY TABLE IF EXISTS trial"]), "TSV")
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        engine, asked = self.server.engine, dict(parse_qsl(urlsplit(self.path).query))
+        settings = {name: value for name, value in asked.items() if name not in _NOT_SETTINGS}
+        body = b"".join(self._chunks())
+        try:
+            if "query" in asked and body:
+                # The engine takes statements only as text, and the data may be binary.
+                with tempfile.NamedTemporaryFile(dir=".") as data:
+                    Path(data.name).write_bytes(body)
+                    target, _, format = asked["query"].rpartition(" FORMAT ")
+                    answer = engine.run(f"{target} FROM INFILE '{data.name}' FORMAT {format}", **settings)
+            else:
+                answer = engine.run(asked.get("query") or body.decode(), **settings)
+            self.send_response(200)
+        except RuntimeError as error:
+            answer = f"{str(error).strip()} (version {engine.version})".encode()
+            self.send_response(500)
+            self.send_header("X-ClickHouse-Exception-Code", "".join(re.findall(r"^Code: (\d+)", str(error))))
+        self.send_header("Content-Length", str(len(answer)))
+        self.end_headers()
+        self.wfile.write(answer)
+
+    def _chunks(self):
+        if self.headers["Transfer-Encoding"] != "chunked":
+            yield self.rfile.read(int(self.headers["Content-Length"] or 0))
+            return
+        while size := int(self.rfile.readline(), 16):
+            yield self.rfile.read(size + 2)[:size]
+        self.rfile.readline()
+
+    def log_message(self, *_):
+        pass
+
+
+if __name__ == "__main__":
+    threading.Thread(target=end_with_input, daemon=True).start()
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.engine = Engine(Path(sys.argv[1]))
+    print(server.server_port, flush=True)
+    server.serve_forever()
