@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 import uuid
 from pathlib import Path
@@ -76,3 +78,19 @@ def built(project):
     project.with_stream(adopted=True).build()
     project.send(100)
     return project
+
+
+@pytest.fixture
+def peak_megabytes():
+    """Runs a command under a small parent, since a child's peak starts at its parent's size."""
+    script = (
+        "import resource, subprocess, sys;"
+        "subprocess.run([sys.executable, '-m', 'streambuild', *sys.argv[1:]], check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+
+    def measure(project, *arguments):
+        output = subprocess.check_output([sys.executable, "-c", script, *arguments], cwd=project.root)
+        return int(output.split()[-1]) >> (20 if sys.platform == "darwin" else 10)
+
+    return measure
