@@ -29,7 +29,7 @@ _LENIENT = {"allow_nullable_key": "1", "allow_suspicious_indices": "1"}
 
 
 def snapshot_engine(table: Relation) -> str:
-    """The clauses from ENGINE on. A table that is only planned may give its keys in place of `engine_full`."""
+    """The clauses from ENGINE on. A planned table may give its keys in place of `engine_full`."""
     text, starts = table.engine_full, keyword_starts(table.engine_full)
     if "ORDER" in starts or "PRIMARY" in starts:
         first = min(starts[word] for word in ("PARTITION", "PRIMARY", "ORDER") if word in starts)

@@ -1,4 +1,4 @@
-"""Serves a release of chdb that cannot listen, with as much of ClickHouse's HTTP interface as the driver uses.
+"""Serves a release of chdb that cannot listen, with the part of the HTTP interface that the driver uses.
 
 It has no logins, sessions, query ids or progress. Run it with a data folder; it prints its port.
 """

@@ -1,7 +1,7 @@
 """A pytest plugin that runs tests on an older ClickHouse, from the release of chdb that embeds it.
 
-`pytest --clickhouse=24.8` does so for any tests. `make test-versions` does it for each version, with the tests
-that are marked `also_on_older`. `@pytest.mark.also_on_older(since="25.8")` skips the versions before that.
+`pytest --clickhouse=24.8` does so for any tests. `make test-versions` does it for each version, with the
+tests marked `also_on_older`. `@pytest.mark.also_on_older(since="25.8")` skips the versions before that.
 """
 
 import os

@@ -49,7 +49,8 @@ SHAPES = [
     since(
         "26.7",
         "PROJECTION p (SELECT *, _block_number, _block_offset ORDER BY _block_number, _block_offset)",
-        f"{BY_ID} allow_commit_order_projection = 1, enable_block_number_column = 1, enable_block_offset_column = 1",
+        f"{BY_ID} allow_commit_order_projection = 1, "
+        "enable_block_number_column = 1, enable_block_offset_column = 1",
     ),
 ]
 
@@ -109,5 +110,5 @@ def test_a_table_that_shares_no_parts_is_known_beforehand(client, engine, settin
     create(client, f"(id UInt64, key UInt64, day Date) ENGINE = {engine}", rows=0, **{setting: 1})
     assert kind in why_no_snapshot(read_relations(client)["original"])
     client.execute("CREATE TABLE snapshot AS original ENGINE = MergeTree ORDER BY id")
-    with pytest.raises(ServerError, match="UNIQUE KEY|different"):
+    with pytest.raises(ServerError, match=r"UNIQUE KEY|different"):
         client.execute("ALTER TABLE snapshot ATTACH PARTITION ID 'all' FROM original")
