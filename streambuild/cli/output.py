@@ -16,6 +16,7 @@ from streambuild.errors import Diagnostic, Interrupted, Refused, StreamBuildErro
 
 # Text from files and messages must not steer the terminal.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_TRAILING_SPACES = 20
 # A command that acts on the warehouse. With `by`, it is somebody's run and no suggestion.
 _SUGGESTION = re.compile(
     r"`streambuild (?:build|deployment|destroy|doctor|janitor|source|status|verify)\b[^`]*(?=`(?! by ))"
@@ -92,7 +93,8 @@ def _rendered(diagnostic: Diagnostic) -> str:
         gutter = f"{diagnostic.line:>5} | "
         excerpt = diagnostic.excerpt.rstrip("\r").replace("\t", " ")
         lines.append(styled(gutter, dim=True) + styled(excerpt))
-        if diagnostic.column:
+        # A long line is cut short, and the place may lie beyond the cut.
+        if diagnostic.column and diagnostic.column <= len(excerpt) + _TRAILING_SPACES:
             margin = styled("| ".rjust(len(gutter)), dim=True)
             lines.append(margin + styled("^".rjust(diagnostic.column), color, bold=True))
     lines += [f"  {styled(line)}" for line in pasteable(diagnostic.hint or "").splitlines()]

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from streambuild.project.limits import MAX_DEPTH
 from streambuild.project.problems import Problems
 from streambuild.project.schema import KeyPath
-
-MAX_DEPTH = 50
 
 Positions: TypeAlias = Mapping[KeyPath, tuple[int, int]]
 
@@ -35,6 +34,8 @@ class Document:
 
     def error(self, path: KeyPath, message: str, hint: str | None) -> None:
         self.problems.error(message, self.file, *self.position(path), hint)
+        if self.problems.is_full(self.file):
+            self.problems.raise_errors()
 
     def conceal(self, path: KeyPath) -> None:
         self.problems.conceal(self.file, self.position(path)[0])

@@ -2,8 +2,6 @@
 
 import codecs
 
-MAX_FILE_BYTES = 8 * 1024 * 1024
-
 # UTF-32 first: its little-endian mark starts with that of UTF-16.
 _MARKS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),

@@ -6,7 +6,8 @@ import stat
 import unicodedata
 from pathlib import Path
 
-from streambuild.project.encoding import MAX_FILE_BYTES, decode
+from streambuild.project.encoding import decode
+from streambuild.project.limits import MAX_FILE_BYTES, MOVE_DATA_OUT
 from streambuild.project.problems import Problems
 
 _LITTER_STARTS = (".", "#", "~$")
@@ -39,7 +40,7 @@ def read_text(root: Path, relative: str, problems: Problems) -> str | None:
             problems.error(
                 f"The file is larger than the limit of {MAX_FILE_BYTES // 2**20} MiB.",
                 relative,
-                hint="Split it, or move its data to a source of kind `file`.",
+                hint=MOVE_DATA_OUT,
             )
             return None
         with open(path, "rb") as stream:

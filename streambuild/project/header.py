@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from streambuild.project.limits import MAX_VALUES, MOVE_DATA_OUT, TOO_MANY_VALUES
 from streambuild.project.schema import KeyPath
 from streambuild.sql.lexer import SqlSyntaxError, comment_end, scan_within_limit, words
 
@@ -123,6 +124,8 @@ class _Parser:
         return values
 
     def value(self, path: KeyPath) -> Any:
+        if len(self.offsets) > MAX_VALUES:
+            raise SqlSyntaxError(TOO_MANY_VALUES, self.start, MOVE_DATA_OUT)
         value: Any
         if self.piece == "(":
             value = self.entries(path)

@@ -16,7 +16,7 @@ from streambuild.project.schema import (
     Rule,
     describe,
 )
-from streambuild.project.variables import Missing, Variables
+from streambuild.project.variables import Missing, Runaway, Variables
 
 Key = TypeVar("Key")
 
@@ -32,7 +32,7 @@ class Deferred:
     path: KeyPath
 
     def read(self) -> Any:
-        return self.convert(self.variables.expand(self.written))
+        return self.convert(self.variables.expand(self.written, (self.document.file, self.path)))
 
 
 class DocumentChecker(Checker):
@@ -64,7 +64,10 @@ class DocumentChecker(Checker):
         # What a variable holds is not searched for tokens again.
         self._variables = None
         try:
-            return super().apply(variables.expand(value), rule, path)
+            return super().apply(variables.expand(value, (self._document.file, path)), rule, path)
+        except Runaway as runaway:
+            self.fail(path, f"{describe(path)} {runaway.message}.", runaway.hint)
+            raise ProjectError(self._document.problems.diagnostics) from None
         finally:
             self._variables = variables
 
@@ -78,6 +81,8 @@ def read_now(value: Any, *, may_be_missing: bool) -> Any:
     except Invalid as invalid:
         if not (may_be_missing and isinstance(invalid, Missing)):
             value.document.error(value.path, f"{describe(value.path)} {invalid.message}.", invalid.hint)
+        if isinstance(invalid, Runaway):
+            value.document.problems.raise_errors()
         return None
 
 

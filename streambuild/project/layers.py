@@ -17,7 +17,7 @@ from streambuild.project.schema import Invalid, KeyPath, Rule, describe, listing
 from streambuild.project.secrecy import is_secret
 from streambuild.project.settings import Connection, Overrides, ReadinessLimits, Settings
 from streambuild.project.toml_file import read_toml
-from streambuild.project.variables import Missing, Variables
+from streambuild.project.variables import Missing, Runaway, Variables
 
 _TTL_TWINS = (("managed_source_ttl", ("sources", "kafka")), ("model_ttl", ("models",)))
 
@@ -142,12 +142,12 @@ def _public_variables(
     secret = variables.used_by(leaf for path, leaf in uses if path and is_secret(str(path[-1])))
     for document, path in (origins[name] for name in secret if name in origins):
         document.conceal(path)
-    public = {}
+    public, private = {}, variables.users_of(secret)
     for name, written in variables.written.items():
-        if name in secret or (secret and secret & variables.used_by([written])):
+        if name in private:
             continue
         try:
-            public[name] = variables.expand(written)
+            public[name] = variables.expand(written, name)
         except Invalid as invalid:
             # The value that uses it reports this, if and when that value is needed.
             if isinstance(invalid, Missing) and name in used:
@@ -157,6 +157,8 @@ def _public_variables(
                 origins[name][0].error(origins[name][1], message, invalid.hint)
             else:
                 problems.error(message, hint=invalid.hint)
+            if isinstance(invalid, Runaway):
+                problems.raise_errors()
     return public
 
 

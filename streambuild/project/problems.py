@@ -1,14 +1,17 @@
 """Collects every mistake in a project, so that one run reports them all."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
 from streambuild.errors import Diagnostic, ProjectError
-from streambuild.project.encoding import MAX_FILE_BYTES, decode
+from streambuild.project.encoding import decode
+from streambuild.project.limits import MAX_ERRORS_PER_FILE, MAX_FILE_BYTES
 from streambuild.project.secrecy import masked_line
 
 _LONGEST_EXCERPT = 400
+_LONGEST_MESSAGE = 2000
 # Each is searched for secrets, and nobody reads this many.
 _MOST_EXCERPTS = 1000
 # Replaced one for one, so that a caret under the excerpt stays in place.
@@ -19,6 +22,7 @@ class Problems:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._found: dict[Diagnostic, None] = {}
+        self._errors_in: Counter[str | None] = Counter()
         self._lines: dict[str, list[str]] = {}
         self._concealed: set[tuple[str, int]] = set()
 
@@ -30,7 +34,18 @@ class Problems:
         column: int | None = None,
         hint: str | None = None,
     ) -> None:
-        self._found[Diagnostic(message, file, line, column, hint)] = None
+        error = Diagnostic(_shortened(message), file, line, column, hint and _shortened(hint))
+        if error in self._found or self.is_full(file):
+            return
+        self._errors_in[file] += 1
+        if self.is_full(file):
+            message = f"There are more than {MAX_ERRORS_PER_FILE} errors here, and the rest are not shown."
+            error = Diagnostic(message, file, line, hint="Correct the others first.")
+        self._found[error] = None
+
+    def is_full(self, file: str | None) -> bool:
+        """Whether the file has more errors than are shown, so that checking it further is of no use."""
+        return self._errors_in[file] > MAX_ERRORS_PER_FILE
 
     def warn(
         self,
@@ -87,3 +102,8 @@ class Problems:
             conceal = (file, line) in self._concealed or file == "streambuild_local.toml"
             text = masked_line(lines, line - 1, conceal)
         return _CONTROLS.sub("?", text[:_LONGEST_EXCERPT]).rstrip() or None
+
+
+def _shortened(text: str) -> str:
+    """A message may quote a name of any length. Its start and its end say what is wrong."""
+    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:200]} ... {text[-200:]}"

@@ -1,12 +1,14 @@
 """Reads TOML, and finds the lines of its keys, which the parser does not keep."""
 
 import re
+from itertools import islice
 
 import tomli
 
-from streambuild.project.document import MAX_DEPTH, Document, Positions, leaves
+from streambuild.project.document import Document, Positions, leaves
 from streambuild.project.encoding import pasted_character_hint
 from streambuild.project.files import read_text
+from streambuild.project.limits import MAX_DEPTH, MAX_VALUES, MOVE_DATA_OUT, TOO_MANY_VALUES
 from streambuild.project.problems import Problems
 from streambuild.project.schema import KeyPath
 
@@ -15,6 +17,13 @@ _TOKEN = r"""(?xs)
   | "{3}(?:[^\\]|\\.)*?"{3,5} | '{3}.*?'{3,5}
   | "(?:[^"\\]|\\.)*" | '[^']*'
   | [^\s\#"'\[\]{},=.]+ | [\n\[\]{},=]
+"""
+# Text and comments, or else what comes with each key, list item and table. It suits invalid TOML too.
+_SEPARATOR = r"""(?xsm)
+    \#[^\n]*
+  | "{3}(?:[^\\"]++|\\.|"(?!""))*+"* | '{3}(?:[^']++|'(?!''))*+'*
+  | "(?:[^"\\\n]++|\\.)*+"? | '[^'\n]*+'?
+  | (?P<separator> = | ,(?![ \t]*+[\w"'.-]++[ \t]*+=) | ^[ \t]*+\[ )
 """
 _HINTS = {
     "Invalid value": 'Put text in straight quotes, as in name = "shop"; write true and false in lower case.',
@@ -28,6 +37,9 @@ _HINTS = {
 def read_toml(relative: str, problems: Problems) -> Document | None:
     text = read_text(problems.root, relative, problems)
     if text is None:
+        return None
+    if _has_too_many_values(text):
+        problems.error(TOO_MANY_VALUES, relative, hint=MOVE_DATA_OUT)
         return None
     try:
         data = tomli.loads(text)
@@ -45,6 +57,12 @@ def read_toml(relative: str, problems: Problems) -> Document | None:
     else:
         return Document(relative, data, problems, lambda: _Scanner(text).positions())
     return None
+
+
+def _has_too_many_values(text: str) -> bool:
+    """Counted before parsing, since the parser cannot be stopped part way."""
+    separators = (found for found in re.finditer(_SEPARATOR, text) if found["separator"])
+    return len(text) > MAX_VALUES and any(islice(separators, MAX_VALUES, None))
 
 
 class _Scanner:

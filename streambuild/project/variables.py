@@ -2,14 +2,13 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any
 
 from streambuild.errors import did_you_mean
-from streambuild.project.document import MAX_DEPTH, leaves
+from streambuild.project.document import leaves
+from streambuild.project.limits import MAX_DEPTH, MAX_EXPANDED_LENGTH, MAX_EXPANDED_TOTAL
 from streambuild.project.schema import Invalid, listing
-
-MAX_EXPANDED_LENGTH = 1_000_000
 
 _NAMED = re.compile(r"\$\{(ENV:)?([\w.-]+)\}")
 _TOKEN = re.compile(rf"{_NAMED.pattern}|\$?\$\{{")
@@ -31,6 +30,10 @@ class Missing(Invalid):
         super().__init__(f"uses {tokens}, which {verb} not set", " ".join(hints))
 
 
+class Runaway(Invalid):
+    """Variables that go in a circle or past a limit. It is reported once, though many values use them."""
+
+
 class Variables:
     """Each variable is worked out on first use, so an unused secret is never read."""
 
@@ -38,12 +41,21 @@ class Variables:
         self.written = written
         self._values: dict[str, Any] = {}
         self._missing: dict[str, tuple[str, ...]] = {}
+        self._filled_in = 0
+        self._filled_in_at: dict[Hashable, int] = {}
 
-    def expand(self, value: Any) -> Any:
-        """Raises Invalid, or Missing with every name that is not set."""
+    def expand(self, value: Any, place: Hashable) -> Any:
+        """Raises Invalid, or Missing with every name that is not set.
+
+        Each `place` counts once towards the limit on all values, however often it is read.
+        """
         self._missing = {}
         missing: list[str] = []
-        expanded = self._expand(value, (), missing, 0)
+        self._filled_in = before = self._filled_in - self._filled_in_at.pop(place, 0)
+        try:
+            expanded = self._expand(value, (), missing, 0)
+        finally:
+            self._filled_in_at[place] = self._filled_in - before
         if missing:
             raise Missing(missing, self.written)
         return expanded
@@ -53,16 +65,27 @@ class Variables:
         found: set[str] = set()
         pending = list(values)
         while pending:
-            for _, leaf in leaves(pending.pop()):
-                for environment, name in _NAMED.findall(leaf) if isinstance(leaf, str) else ():
-                    if not environment and name not in found:
-                        found.add(name)
-                        pending.append(self.written.get(name))
+            for name in set(_named_in(pending.pop())) - found:
+                found.add(name)
+                pending.append(self.written.get(name))
+        return found
+
+    def users_of(self, names: Iterable[str]) -> set[str]:
+        """These variables, and those that use them, directly or through others."""
+        users: dict[str, list[str]] = {}
+        for user, value in self.written.items():
+            for name in _named_in(value):
+                users.setdefault(name, []).append(user)
+        found = set(names)
+        pending = list(found)
+        while pending:
+            pending += (new := set(users.get(pending.pop(), ())) - found)
+            found |= new
         return found
 
     def _expand(self, value: Any, chain: tuple[str, ...], missing: list[str], depth: int) -> Any:
         if depth > 2 * MAX_DEPTH:
-            raise Invalid(f"goes through more than {2 * MAX_DEPTH} levels of variables", "Shorten the chain.")
+            raise Runaway(f"goes through more than {2 * MAX_DEPTH} levels of variables", "Shorten the chain.")
         if isinstance(value, dict):
             return {key: self._expand(item, chain, missing, depth + 1) for key, item in value.items()}
         if isinstance(value, list):
@@ -88,7 +111,11 @@ class Variables:
                 )
             text = str(found).lower() if isinstance(found, bool) else str(found)
             if (length := length + len(text)) > MAX_EXPANDED_LENGTH:
-                raise Invalid(f"expands to over {MAX_EXPANDED_LENGTH:,} characters", "Shorten its variables.")
+                raise Runaway(f"expands to over {MAX_EXPANDED_LENGTH:,} characters", "Shorten its variables.")
+            self._filled_in += len(text)
+            if self._filled_in > MAX_EXPANDED_TOTAL:
+                message = f"takes the text that all variables fill in past {MAX_EXPANDED_TOTAL:,} characters"
+                raise Runaway(message, "Shorten the long variables, or use them in fewer values.")
             return text
 
         return _TOKEN.sub(fill, value)
@@ -102,7 +129,7 @@ class Variables:
             return os.environ[name]
         if name in chain:
             circle = " -> ".join((*chain[chain.index(name) :], name))
-            raise Invalid(
+            raise Runaway(
                 f"uses variables that refer to each other: {circle}", "Give one a value of its own."
             )
         if name not in self._values and name not in self._missing:
@@ -114,3 +141,9 @@ class Variables:
                 self._values[name] = value
         missing += self._missing.get(name, ())
         return self._values.get(name, "")
+
+
+def _named_in(value: Any) -> Iterator[str]:
+    for _, leaf in leaves(value):
+        if isinstance(leaf, str):
+            yield from (name for environment, name in _NAMED.findall(leaf) if not environment)

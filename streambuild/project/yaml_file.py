@@ -6,13 +6,12 @@ from typing import Any
 
 import yaml
 
-from streambuild.project.document import MAX_DEPTH, Document, leaves
-from streambuild.project.encoding import MAX_FILE_BYTES, pasted_character_hint
+from streambuild.project.document import Document, leaves
+from streambuild.project.encoding import pasted_character_hint
+from streambuild.project.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_VALUES, MOVE_DATA_OUT, TOO_MANY_VALUES
 from streambuild.project.problems import Problems
 from streambuild.project.schema import KeyPath
 from streambuild.project.secrecy import masked_key
-
-MAX_ALIASED_VALUES = 100_000
 
 _WORDS = (
     dict.fromkeys(("", "~", "null"))
@@ -54,7 +53,7 @@ class _Builder:
         self.positions: dict[KeyPath, tuple[int, int]] = {}
         self._events, self._file, self._problems = events, file, problems
         self._anchors: dict[str, Any] = {}
-        self._aliased = self._aliased_text = 0
+        self._values = self._aliased = self._aliased_text = 0
 
     def document(self) -> Any:
         data = None
@@ -63,6 +62,7 @@ class _Builder:
                 first = next(self._events)
                 # A `---` with nothing after it hides nothing.
                 if isinstance(first, yaml.ScalarEvent) and not first.value:
+                    self._count(first)
                     continue
                 if data is not None:
                     hint = "Remove the `---` and keep one `sources` list, or start another file."
@@ -70,7 +70,13 @@ class _Builder:
                 data = self._value(first, ())
         return data
 
+    def _count(self, event: Any) -> None:
+        self._values += 1
+        if self._values > MAX_VALUES:
+            raise _Refusal(event, TOO_MANY_VALUES, MOVE_DATA_OUT)
+
     def _value(self, event: Any, path: KeyPath) -> Any:
+        self._count(event)
         if len(path) > MAX_DEPTH:
             raise _Refusal(event, f"Values are nested more than {MAX_DEPTH} deep.", "Flatten them.")
         if isinstance(event, yaml.AliasEvent):
@@ -102,8 +108,8 @@ class _Builder:
             if self._aliased_text > MAX_FILE_BYTES:
                 message = f"Aliases expand to more than {MAX_FILE_BYTES // 2**20} MiB of text."
                 raise _Refusal(event, message, "Use them for short values.")
-            if self._aliased > MAX_ALIASED_VALUES or len(path) + len(inner) > MAX_DEPTH:
-                message = f"Aliases expand to more than {MAX_ALIASED_VALUES:,} values or {MAX_DEPTH} levels."
+            if self._aliased > MAX_VALUES or len(path) + len(inner) > MAX_DEPTH:
+                message = f"Aliases expand to more than {MAX_VALUES:,} values or {MAX_DEPTH} levels."
                 raise _Refusal(event, message, "Do not nest aliases in one another.")
         return value
 

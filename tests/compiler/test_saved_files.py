@@ -10,7 +10,7 @@ import pytest
 
 from streambuild.compiler.compile import compile_project
 from streambuild.compiler.selectors import select
-from streambuild.project.encoding import MAX_FILE_BYTES
+from streambuild.project.limits import MAX_FILE_BYTES
 from streambuild.project.settings import Overrides
 from streambuild.sql.expressions import unformatted
 from streambuild.sql.lexer import tokenize

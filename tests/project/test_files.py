@@ -3,8 +3,8 @@ import os
 import pytest
 
 from streambuild.errors import ProjectError
-from streambuild.project.encoding import MAX_FILE_BYTES
 from streambuild.project.files import find_files, read_text
+from streambuild.project.limits import MAX_FILE_BYTES
 from streambuild.project.problems import Problems
 
 TEXT = "# Café €\nsecond\n"
