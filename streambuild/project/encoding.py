@@ -1,45 +1,50 @@
-"""Turns a file's bytes into text, however an editor saved it."""
+"""Chooses the encoding in which a project file or a lookup file is read."""
 
-import codecs
+import io
+import re
+from pathlib import Path
+from typing import NamedTuple
 
-# UTF-32 first: its little-endian mark starts with that of UTF-16.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-    ((codecs.BOM_UTF8,), "utf-8-sig"),
-)
+# UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
+_UNICODE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
+# Without a mark, these show in the zero bytes of ASCII letters.
+_UNMARKED = (rb"[^\0]\0\0\0", rb"\0\0\0[^\0]", rb"[^\0]\0[^\0]\0", rb"\0[^\0]\0[^\0]")
+_LINE_OF_UTF8 = r"(?m)^[\0-\t\v-\x7f]*+[^\0-\x7f\udc80-\udcff][^\n\udc80-\udcff]*+$"
+_BLOCK = 1 << 20
 
 
-def decode(data: bytes) -> tuple[str, int | None]:
-    """The text with LF line ends and, if it had to be read as Windows-1252, the first line that shows it.
+class Encoding(NamedTuple):
+    """`name` is Python's, such as `cp1252`."""
 
-    Raises ValueError for bytes that are not text.
+    name: str
+    has_mark: bool = False
+    # The first line that is not UTF-8, if the name is only a guess.
+    guessed_at: int | None = None
+    # Whether any line is UTF-8 with more than ASCII in it.
+    has_utf8: bool = False
+
+
+def find_encoding(file: str | Path) -> Encoding:
+    """What a byte order mark says, or else UTF-8.
+
+    The two guesses exist only because the first release accepted such files. Callers warn of them.
     """
-    encoding = next((name for marks, name in _MARKS if data.startswith(marks)), None)
-    guessed_at = None
-    try:
-        text = data.decode(encoding or "utf-8")
-    except UnicodeDecodeError as error:
-        # Valid UTF-8 accents beside invalid bytes mean a damaged file, not an older encoding.
-        if encoding or not data.decode(errors="ignore").isascii():
-            raise
-        text = data.decode("cp1252")
-        guessed_at = data.count(b"\n", 0, error.start) + 1
-    if "\0" in text:
-        raise ValueError("binary data")
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text.lstrip("\ufeff"), guessed_at
-
-
-def pasted_character_hint(text: str, line: int) -> str | None:
-    """For a line that does not parse: word processors and web pages bring characters that look right."""
-    # A parser may notice only on the next line.
-    for number, written in reversed(list(enumerate(text.split("\n")[:line], 1))[-2:]):
-        if any(space in written for space in "\xa0\u200b\u202f\u3000"):
-            return f"Line {number} holds a no-break or invisible space. Type its spaces again."
-        if any(quote in written for quote in "\u2018\u2019\u201c\u201d"):
-            return f"Line {number} holds curly quotes. Type straight ones."
-        if written.startswith("```"):
-            return "Remove the Markdown fence."
-    return None
+    with open(file, "rb") as stream:
+        start = stream.peek(4)
+        for name in _UNICODE:
+            if start.startswith("\ufeff".encode(name)):
+                return Encoding(name, has_mark=True)
+        for name, pattern in zip(_UNICODE, _UNMARKED, strict=False):
+            if re.match(pattern, start):
+                return Encoding(name, guessed_at=1)
+        text = io.TextIOWrapper(stream, "utf-8", "surrogateescape")
+        lines, guessed_at, has_utf8 = 0, None, False
+        while block := text.read(_BLOCK) + text.readline(_BLOCK):
+            if not block.isascii():
+                has_utf8 = has_utf8 or bool(re.search(_LINE_OF_UTF8, block))
+                try:
+                    block.encode()
+                except UnicodeEncodeError as invalid:
+                    guessed_at = guessed_at or lines + block.count("\n", 0, invalid.start) + 1
+            lines += block.count("\n")
+    return Encoding("cp1252" if guessed_at else "utf-8", False, guessed_at, has_utf8)

@@ -6,13 +6,14 @@ import stat
 import unicodedata
 from pathlib import Path
 
-from streambuild.project.encoding import decode
+from streambuild.project.encoding import find_encoding
 from streambuild.project.limits import MAX_FILE_BYTES, MOVE_DATA_OUT
 from streambuild.project.problems import Problems
 
 _LITTER_STARTS = (".", "#", "~$")
 _LITTER_ENDS = ("~", ".swp", ".swo", ".bak", ".orig", ".rej", ".tmp")
 _LITTER_NAMES = frozenset({"__pycache__", "__MACOSX", "Thumbs.db", "desktop.ini"})
+_NOT_UTF8 = "The file is not UTF-8 text."
 _CONFLICT = re.compile(r"^<{7} ", re.MULTILINE)
 
 
@@ -43,23 +44,26 @@ def read_text(root: Path, relative: str, problems: Problems) -> str | None:
                 hint=MOVE_DATA_OUT,
             )
             return None
-        with open(path, "rb") as stream:
-            text, guessed_at = decode(stream.read())
+        encoding = find_encoding(path)
+        text = Path(path).read_text(encoding.name).lstrip("\ufeff")
     except OSError as error:
         hint = "Check that it exists and that you may read it."
         problems.error(f"Cannot read the file: {error.strerror}.", relative, hint=hint)
         return None
-    except ValueError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1 if isinstance(error, UnicodeDecodeError) else 1
-        problems.error("The file is not UTF-8 text.", relative, line, hint="Save it as UTF-8.")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        problems.error(_NOT_UTF8, relative, line, hint="Save it as UTF-8.")
+        return None
+    if "\0" in text or (encoding.guessed_at and (encoding.has_utf8 or encoding.name != "cp1252")):
+        problems.error(_NOT_UTF8, relative, encoding.guessed_at or 1, hint="Save it as UTF-8.")
         return None
     if "\n>>>>>>> " in text and (conflict := _CONFLICT.search(text)):
         line = text.count("\n", 0, conflict.start()) + 1
         problems.error("The file holds an unresolved merge conflict.", relative, line, hint="Keep one side.")
         return None
-    if guessed_at:
+    if encoding.guessed_at:
         message = "The file is not UTF-8, so it was read as Windows-1252."
-        problems.warn(message, relative, guessed_at, hint="Check the accents, and save it as UTF-8.")
+        problems.warn(message, relative, encoding.guessed_at, hint="Check the accents, and save it as UTF-8.")
     return text
 
 

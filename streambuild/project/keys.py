@@ -209,7 +209,13 @@ SOURCES = {
         required=("name", "table_name", "replay_boundary"),
     ),
     "file": Record(
-        {**_DECLARED, "path": text, "columns": Each(values.column_type, key=text)}, required=("name", "path")
+        {
+            **_DECLARED,
+            "path": text,
+            "encoding": values.encoding,
+            "columns": Each(values.column_type, key=text),
+        },
+        required=("name", "path"),
     ),
     "postgres": Record(
         {

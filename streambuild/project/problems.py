@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from streambuild.errors import Diagnostic, ProjectError
-from streambuild.project.encoding import decode
+from streambuild.project.encoding import find_encoding
 from streambuild.project.limits import MAX_ERRORS_PER_FILE, MAX_FILE_BYTES
 from streambuild.project.secrecy import masked_line
 
@@ -89,8 +89,9 @@ class Problems:
             return None
         if file not in self._lines:
             try:
-                with (self.root / file).open("rb") as stream:
-                    self._lines[file] = decode(stream.read(MAX_FILE_BYTES))[0].split("\n")
+                path = self.root / file
+                with path.open(encoding=find_encoding(path).name) as stream:
+                    self._lines[file] = stream.read(MAX_FILE_BYTES).lstrip("\ufeff").split("\n")
             except (OSError, ValueError):
                 self._lines[file] = []
         lines = self._lines[file]

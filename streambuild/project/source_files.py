@@ -9,6 +9,7 @@ from typing import Any, Literal
 from streambuild.errors import StreamBuildError
 from streambuild.project import kafka_security, keys, values
 from streambuild.project.document import Document
+from streambuild.project.encoding import find_encoding
 from streambuild.project.files import read_text, walk
 from streambuild.project.interpolation import DocumentChecker, read_now, read_together
 from streambuild.project.layers import Configuration
@@ -270,9 +271,43 @@ class _Entry(DocumentChecker):
         if len({name.lower() for name in columns}) < len(columns):
             hint = "A file's header is matched in any letter case, so rename one."
             self.refuse(("columns",), "has names that differ only in letter case", hint)
-        return FileSource(
-            **self._declared(), path=path, relative_path=written, format=file_format, columns=columns
+        source = FileSource(
+            **self._declared(),
+            path=path,
+            relative_path=written,
+            format=file_format,
+            columns=columns,
+            encoding=found.get("encoding"),
         )
+        if file_format == "parquet" and source.encoding:
+            self.refuse(("encoding",), "does not apply to Parquet", "Remove it.")
+        elif file_format != "parquet" and not self.failures:
+            self._warn_of_doubtful_encoding(source)
+        return source
+
+    def _warn_of_doubtful_encoding(self, source: FileSource) -> None:
+        try:
+            found = find_encoding(source.path)
+        except OSError:
+            # The commands that load the file report this.
+            return
+        path = source.relative_path
+        if found.guessed_at and not (source.encoding or found.has_utf8):
+            name = found.name.replace("cp", "windows-")
+            message = (
+                f"Line {found.guessed_at} of {path} is not UTF-8. Reading the file as {name} is a guess."
+            )
+            hint = (
+                f"If that is right, add `encoding: {name}` to the source. "
+                "If not, give its real encoding, such as `encoding: windows-1250`, or save it as UTF-8."
+            )
+        elif found.name == "utf-8" and found.has_utf8 and source.encoding not in (None, "utf-8"):
+            message = f"{path} looks like UTF-8, but is read as {source.encoding}, which would garble it."
+            hint = "If the file was saved as UTF-8, remove `encoding` from the source."
+        else:
+            return
+        document = self._document
+        document.problems.warn(message, document.file, *document.position((*self.path, "path")), hint)
 
     def _postgres(self, found: dict[str, Any]) -> Source | None:
         found.setdefault("password_env", None)

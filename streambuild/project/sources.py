@@ -89,6 +89,8 @@ class FileSource(_Declared):
     format: Literal["csv", "tsv", "jsonl", "parquet"]
     # Name to type; may be empty for Parquet.
     columns: Mapping[str, str]
+    # Python's name for the one that the author stated.
+    encoding: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

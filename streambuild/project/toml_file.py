@@ -6,9 +6,9 @@ from itertools import islice
 import tomli
 
 from streambuild.project.document import Document, Positions, leaves
-from streambuild.project.encoding import pasted_character_hint
 from streambuild.project.files import read_text
 from streambuild.project.limits import MAX_DEPTH, MAX_VALUES, MOVE_DATA_OUT, TOO_MANY_VALUES
+from streambuild.project.pasted_text import pasted_character_hint
 from streambuild.project.problems import Problems
 from streambuild.project.schema import KeyPath
 

@@ -3,6 +3,7 @@
 Numbers and booleans may come as text, because environment variables are always text.
 """
 
+import codecs
 import math
 import re
 from typing import Any
@@ -71,6 +72,16 @@ def one_of(*choices: str) -> Convert:
         return str(value)
 
     return convert
+
+
+def encoding(value: Any) -> str:
+    """Gives Python's name for it. A byte order mark is skipped in any encoding, so `-sig` adds nothing."""
+    try:
+        "a".encode(text(value))
+    except (LookupError, ValueError):
+        hint = "Write a name such as `utf-8`, `windows-1250`, `iso-8859-2` or `shift_jis`."
+        raise Invalid("is not a known encoding", hint) from None
+    return codecs.lookup(text(value)).name.removesuffix("-sig")
 
 
 def flag(value: Any) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 import yaml
 
 from streambuild.project.document import Document, leaves
-from streambuild.project.encoding import pasted_character_hint
 from streambuild.project.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_VALUES, MOVE_DATA_OUT, TOO_MANY_VALUES
+from streambuild.project.pasted_text import pasted_character_hint
 from streambuild.project.problems import Problems
 from streambuild.project.schema import KeyPath
 from streambuild.project.secrecy import masked_key

@@ -10,12 +10,12 @@ from streambuild.warehouse.lookups import describe_file, load_file
 
 @pytest.fixture
 def source(tmp_path):
-    def write(content, columns, format="csv"):
+    def write(content, columns, format="csv", encoding=None):
         path = tmp_path / f"items.{format}"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         return FileSource(
             name="items", file="sources/items.yml", line=2, path=path,
-            relative_path=f"lookups/{path.name}", format=format, columns=columns,
+            relative_path=f"lookups/{path.name}", format=format, columns=columns, encoding=encoding,
         )  # fmt: skip
 
     return write
@@ -26,8 +26,8 @@ def load(client, source):
     """Loads a file as a build does, and gives the table's rows as text."""
     client.execute(f"CREATE DATABASE IF NOT EXISTS `{client.database}`")
 
-    def rows(content, columns, format="csv"):
-        file, table = source(content, columns, format), uuid.uuid4().hex
+    def rows(content, columns, format="csv", encoding=None):
+        file, table = source(content, columns, format, encoding), uuid.uuid4().hex
         _, found = describe_file(client, file)
         client.execute(client.ddl.create_table(table, found, Storage("Memory")))
         load_file(client, file, table, found, table)

@@ -67,6 +67,35 @@ def test_a_file_from_a_spreadsheet_builds(listed):
     assert listed.rows("SELECT key, label, toString(price) FROM raw__names") == [(1, "Café", "1234.5")]
 
 
+def test_a_guessed_encoding_warns_until_the_source_states_one(listed):
+    def state(encoding):
+        declare(listed)
+        listed.edit("sources/names.yml", '"kind"', f'"encoding": "{encoding}", "kind"')
+
+    file = listed.root / "lookups/names.csv"
+    file.write_bytes("key,label\n1,Łódź\n".encode("cp1250"))
+    assert "`encoding: windows-1250`" in listed.build()
+    assert labels(listed, "raw__names") == {"£ódŸ": 1}
+    # The first release stored this digest, so an upgrade reloads nothing.
+    assert "03e952b3c78c75830c0e0c02cbf6939f967c4a90a82755085ecf513da88ff1ae" in listed.value(
+        "SHOW CREATE raw__names"
+    )
+
+    state("Windows-1252")
+    assert listed.json("plan", "--changed")["empty"]
+    state("windows-1250")
+    assert "guess" not in listed.build("--changed")
+    assert labels(listed, "raw__names") == {"Łódź": 1}
+
+    file.write_text("key,label\n1,Łódź\n2,Łódź\n", "utf-8-sig")
+    listed.build("--changed")
+    assert labels(listed, "raw__names") == {"Łódź": 2}
+    file.write_text("key,label\n1,Kraków\n", "utf-8")
+    assert "looks like UTF-8" in listed.run("compile").stderr
+    state("klingon")
+    assert "not a known encoding" in listed.run("compile", code=1).stderr
+
+
 def test_it_is_loaded_only_when_it_changed_and_the_plan_names_who_joined_older_content(joined):
     joined.send(10)
     joined.build()

@@ -62,6 +62,19 @@ def test_a_broken_file_is_refused_with_its_cause(refusal, content, expected):
     assert expected in refusal(content, COLUMNS)
 
 
+@pytest.mark.parametrize(
+    ("encoding", "name"),
+    [("cp1251", "Молоко"), ("shift_jis", "表示"), ("utf-16-be", "Łódź"), ("cp850", "Thé")],
+)
+def test_a_stated_encoding_is_used(load, encoding, name):
+    assert load(f"name\n{name}\n".encode(encoding), {"name": "String"}, "csv", encoding) == [(name,)]
+
+
+def test_a_stated_encoding_has_no_fallback(refusal):
+    message = refusal(CLEAN.encode("cp1252"), COLUMNS, "csv", "utf-8")
+    assert "items.csv:2: The file is not valid UTF-8" in message and "`encoding`" in message
+
+
 def test_text_is_kept_as_written(load):
     content = 'a\tb\nC:\\new\t" x\ty\n"\n5" disk\t\'); DROP --\n="007"\tNULL\n'
     assert load(content, {"a": "String", "b": "String"}, "tsv") == [

@@ -12,6 +12,7 @@ from typing import IO
 
 from streambuild.catalog import Column
 from streambuild.errors import Diagnostic, ProjectError
+from streambuild.project.encoding import find_encoding
 from streambuild.project.sources import FileSource
 from streambuild.sql.ddl import column_list, structure
 from streambuild.sql.quoting import literal
@@ -71,6 +72,13 @@ def _digest(source: FileSource) -> str:
     with source.path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256")
     digest.update(json.dumps([source.format, *source.columns.items()]).encode())
+    # Stating the encoding in which the file was read anyway changes no row, and so reloads nothing.
+    if (
+        source.encoding
+        and not (found := find_encoding(source.path)).has_mark
+        and found.name != source.encoding
+    ):
+        digest.update(source.encoding.encode())
     return digest.hexdigest()
 
 

@@ -1,9 +1,9 @@
-"""Finds a text file's encoding, delimiter and header, and reads the declared columns' cells."""
+"""Finds a text file's delimiter and header, and reads the declared columns' cells."""
 
-import codecs
 import json
 import re
 import unicodedata
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -11,6 +11,7 @@ from itertools import islice
 from typing import IO, Any, TypeAlias
 
 from streambuild.errors import Diagnostic, ProjectError, did_you_mean
+from streambuild.project.encoding import find_encoding
 from streambuild.project.sources import FileSource
 from streambuild.warehouse.lookups.values import ABSENT, JsonNumber
 
@@ -20,14 +21,10 @@ Record: TypeAlias = tuple[int, Sequence[Any]]
 
 _LONGEST_ROW = 16 << 20
 _HEADER_WITHIN = 50
-_SAVE_AS_UTF8 = "Save it as UTF-8 (in a spreadsheet: CSV UTF-8)."
-# The byte order mark, or else the zero bytes of ASCII letters.
-_WIDE_ENCODINGS = {
-    "utf-32-le": rb"\xff\xfe\0\0|[^\0]\0\0\0",
-    "utf-32-be": rb"\0\0\xfe\xff|\0\0\0[^\0]",
-    "utf-16-le": rb"\xff\xfe|[^\0]\0[^\0]\0",
-    "utf-16-be": rb"\xfe\xff|\0[^\0]\0[^\0]",
-}
+_STATE_ENCODING = "Save it as UTF-8 (in a spreadsheet: CSV UTF-8), or state the source's `encoding`."
+_UNDECODED = re.compile("[\udc80-\udcff]")
+# Western words have few accents in a row.
+_NOT_WESTERN = re.compile("[\xc0-\xff]{4}|[\udc80-\udcff]")
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -90,36 +87,13 @@ def required_positions(source: FileSource, header: Sequence[str], line: int | No
     return [index for index in found if index is not None]
 
 
-def _encoding(source: FileSource) -> str:
+def _refuse_other_formats(source: FileSource) -> None:
     with source.path.open("rb") as file:
         start = file.read(64)
-        for signature, what in _OTHER_FORMATS.items():
-            if start.startswith(signature):
-                hint = "Point `path` at the rows themselves, saved as CSV, TSV, JSON Lines or Parquet."
-                raise file_error(source, f"The file is {what}, not {source.format.upper()} text.", hint=hint)
-        for encoding, pattern in _WIDE_ENCODINGS.items():
-            if re.match(pattern, start):
-                return encoding
-        file.seek(0)
-        with suppress(UnicodeDecodeError):
-            for _ in codecs.iterdecode(blocks(file), "utf-8"):
-                pass
-            return "utf-8"
-    has_utf8, first_invalid = False, None
-    with source.path.open(encoding="utf-8", errors="surrogateescape") as text:
-        for number, line in enumerate(iter(partial(text.readline, _LONGEST_ROW), ""), 1):
-            if line.isascii():
-                continue
-            if not re.search("[\udc80-\udcff]", line):
-                has_utf8 = True
-                continue
-            first_invalid = first_invalid or number
-            # Western words have few accents in a row, and Windows-1252 leaves five bytes unused.
-            if re.search(rb"[\xc0-\xff]{4}|[\x81\x8d\x8f\x90\x9d]", line.encode(errors="surrogateescape")):
-                raise file_error(source, "The text is neither UTF-8 nor Windows-1252.", number, _SAVE_AS_UTF8)
-    if has_utf8 or start.startswith(codecs.BOM_UTF8):
-        raise file_error(source, "The file mixes UTF-8 with another encoding.", first_invalid, _SAVE_AS_UTF8)
-    return "cp1252"
+    for signature, what in _OTHER_FORMATS.items():
+        if start.startswith(signature):
+            hint = "Point `path` at the rows themselves, saved as CSV, TSV, JSON Lines or Parquet."
+            raise file_error(source, f"The file is {what}, not {source.format.upper()} text.", hint=hint)
 
 
 class Records:
@@ -129,7 +103,17 @@ class Records:
 
     def __init__(self, source: FileSource) -> None:
         self.source = source
-        self._encoding = _encoding(source)
+        _refuse_other_formats(source)
+        found = find_encoding(source.path)
+        stated = None if found.has_mark else source.encoding
+        self._encoding = stated or found.name
+        self._is_guess = found.name == "cp1252" and not stated
+        if self._is_guess and found.has_utf8:
+            message = "The file mixes UTF-8 with another encoding."
+            raise file_error(source, message, found.guessed_at, _STATE_ENCODING)
+        if stated or found.guessed_at or found.has_mark:
+            # Finds undecodable text before anything is built.
+            deque(self._lines(), maxlen=0)
         if not any(text.strip() for _, text in self._lines()):
             raise file_error(source, "The file is empty.", hint="Restore its content, or remove the source.")
 
@@ -137,18 +121,24 @@ class Records:
         raise NotImplementedError
 
     def _lines(self) -> Iterator[Line]:
-        with self.source.path.open(encoding=self._encoding) as file:
+        wrong, message = _UNDECODED, f"The file is not valid {self._encoding.upper()}."
+        if self._is_guess:
+            wrong, message = _NOT_WESTERN, "The text is neither UTF-8 nor Windows-1252."
+        with self.source.path.open(encoding=self._encoding, errors="surrogateescape") as file:
             try:
                 for number, text in enumerate(iter(partial(file.readline, _LONGEST_ROW), ""), 1):
                     if "\0" in text:
-                        raise file_error(self.source, "This is binary data, not text.", number, _SAVE_AS_UTF8)
+                        raise file_error(
+                            self.source, "This is binary data, not text.", number, _STATE_ENCODING
+                        )
+                    if not text.isascii() and wrong.search(text):
+                        raise file_error(self.source, message, number, _STATE_ENCODING)
                     if len(text) == _LONGEST_ROW:
                         raise file_error(self.source, "The line is longer than 16 MiB.", number)
                     # Files that were joined keep their marks, and old tools end a file with Ctrl-Z.
                     yield number, text.lstrip("\ufeff").rstrip("\n\x1a")
             except UnicodeError:
-                message = f"The file is not valid {self._encoding.upper()}."
-                raise file_error(self.source, message, hint=_SAVE_AS_UTF8) from None
+                raise file_error(self.source, message, hint=_STATE_ENCODING) from None
 
 
 class _Delimited(Records):
@@ -199,25 +189,24 @@ class _Delimited(Records):
 
     def _split(self, lines: Iterator[Line], delimiter: str) -> Iterator[tuple[int, list[str]]]:
         """Unlike the csv module, drops the spaces around a cell but keeps those inside its quotes."""
+        plain_cell = re.compile(f"[^{re.escape(delimiter)}]*")
         for first, text in lines:
             if '"' not in text:
                 yield first, [cell.strip() for cell in text.split(delimiter)]
                 continue
             cells, position = [], 0
-            while position <= len(text):
-                end = _cell_end(text, delimiter, position)
-                cell = text[position:end].strip()
+            while position <= len(text) and (found := plain_cell.match(text, position)):
+                cell = found[0].strip()
                 if cell.startswith('"'):
                     cell, text, position = self._quoted(text, text.index('"', position) + 1, lines, first)
-                    end = _cell_end(text, delimiter, position)
-                    if text[position:end].strip():
+                    if not (found := plain_cell.match(text, position)) or found[0].strip():
                         hint = 'Inside a quoted value, write each quote twice: "5"" disk".'
                         raise file_error(self.source, "Text follows a closing quote.", first, hint)
                 elif cell.startswith('="') and cell.endswith('"') and cell.count('"') == 2:
                     # How exports keep a spreadsheet from dropping leading zeros.
                     cell = cell[2:-1]
                 cells.append(cell)
-                position = end + 1
+                position = found.end() + 1
             yield first, cells
 
     def _quoted(self, text: str, position: int, lines: Iterator[Line], first: int) -> tuple[str, str, int]:
@@ -233,11 +222,6 @@ class _Delimited(Records):
                 break
             text, position, size = following[1], 0, size + len(text) + 1
         raise file_error(self.source, "A quote in this row is never closed.", first, 'Add the closing ".')
-
-
-def _cell_end(text: str, delimiter: str, position: int) -> int:
-    end = text.find(delimiter, position)
-    return len(text) if end < 0 else end
 
 
 class _JsonLines(Records):
