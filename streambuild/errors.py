@@ -59,8 +59,14 @@ class Interrupted(StreamBuildError):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str | None:
-    from difflib import get_close_matches
+    """A hint that names the nearest of the known words, if one is near enough to have been meant."""
+    from difflib import SequenceMatcher, get_close_matches
 
-    spellings = {name.lower(): name for name in known}
-    matches = get_close_matches(word.lower(), spellings, n=1)
-    return f"Did you mean `{spellings[matches[0]]}`?" if matches else None
+    spellings, typed = {name.lower(): name for name in known}, word.lower()
+    for match in get_close_matches(typed, spellings):
+        # By shared letters alone, `table` would pass for `enabled`.
+        is_slip = typed[:1] == match[:1] and abs(len(typed) - len(match)) <= 1 and len(match) <= 5
+        is_part = match.startswith(typed) or typed.startswith(match) or match.endswith(typed)
+        if is_slip or is_part or SequenceMatcher(None, match, typed).ratio() >= 0.75:
+            return f"Did you mean `{spellings[match]}`?"
+    return None

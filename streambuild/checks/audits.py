@@ -13,8 +13,9 @@ from streambuild.planner.layout import Layout
 from streambuild.project.settings import Severity
 from streambuild.project.source_tables import source_table
 from streambuild.warehouse.audits import SAMPLE_ROWS, find_violations
-from streambuild.warehouse.blame import blame_block
+from streambuild.warehouse.blame import blame_block, text_of
 from streambuild.warehouse.client import READ_ONLY, Client, Row, ServerError
+from streambuild.warehouse.syntax import check_syntax, is_syntax_error, standing_alone
 from streambuild.wording import format_duration
 from streambuild.workspace import Workspace
 
@@ -61,9 +62,13 @@ def audits_pass(results: Sequence[AuditResult]) -> bool:
     return outcomes.isdisjoint({"failed", "error"}) and outcomes != {"not_built"}
 
 
-def diagnose_audit(graph: Graph, audit: Audit, error: ServerError) -> Diagnostic:
+def diagnose_audit(client: Client, graph: Graph, audit: Audit, error: ServerError) -> Diagnostic:
     subject = f"ClickHouse cannot run the audit {audit.name}"
-    return blame_block(error, subject, graph.settings.root, audit)
+    root = graph.settings.root
+    misparsed = is_syntax_error(error) and check_syntax(
+        client, standing_alone(audit.query), subject, audit.file, audit.line, text_of(root, audit)
+    )
+    return misparsed or blame_block(error, subject, root, audit)
 
 
 def run_audit(clients: Sequence[Client], layouts: Sequence[Layout], force: bool, audit: Audit) -> AuditResult:
@@ -92,7 +97,7 @@ def run_audit(clients: Sequence[Client], layouts: Sequence[Layout], force: bool,
             for client, layout in zip(clients[:1] if once else clients, layouts, strict=False)
         ]
     except ServerError as error:
-        return replace(result, outcome="error", error=diagnose_audit(graph, audit, error))
+        return replace(result, outcome="error", error=diagnose_audit(clients[0], graph, audit, error))
     if count := sum(shard.count for shard in found):
         sample = tuple(row for shard in found for row in shard.sample)[:SAMPLE_ROWS]
         outcome: AuditOutcome = "failed" if audit.severity == "error" else "warned"

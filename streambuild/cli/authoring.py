@@ -73,8 +73,8 @@ def compile_command(
 ) -> None:
     """Check the project offline, and write its manifest, graph and DDL to target/.
 
-    --check also finds unknown columns, functions, types and engines, and writes column lineage. It needs
-    the sandbox extra, but no server.
+    --check also finds SQL syntax errors and unknown columns, functions, types and engines, and writes
+    column lineage. It needs the sandbox extra, but no server.
     """
     graph = _compiled(root, overrides)
     directory = target_dir or root / artifacts.DIRECTORY
@@ -102,6 +102,8 @@ def compile_command(
     summary = ", ".join(counted(number, noun) for noun, number in counts.items())
     shown = directory.relative_to(Path.cwd()) if directory.is_relative_to(Path.cwd()) else directory
     say(f"Compiled{' and checked' * check} {summary} into {shown}.", "green")
+    if not check:
+        say("SQL syntax was not checked. `streambuild compile --check` checks it, with names and types.")
 
 
 def _compiled(root: Path, overrides: Overrides) -> Graph:

@@ -45,6 +45,14 @@ def read_columns(passage: Passage, select: Select) -> tuple[list[Column], list[O
     return list(columns.values()), outputs
 
 
+def report_missing_commas(passage: Passage, select: Select) -> None:
+    """Two outputs that run together read as one. This explains an error about the one that is lost."""
+    for tokens in select.outputs:
+        for keyword, name, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
+            if keyword.key == "AS" and after.kind != "symbol":
+                passage.error(f"A comma seems to be missing after `{name.text}`.", after.start, "Add it.")
+
+
 def _report_no_cast(passage: Passage, tokens: list[Token], name: str | None) -> None:
     flat = flatten(tokens)
     if any(

@@ -44,10 +44,8 @@ class StorageReader:
 
     def _default_order(self) -> tuple[str, ...]:
         if self.types and "_replay_timestamp" not in self.types:
-            hint = (
-                f'Write order_by ["{next(iter(self.types))}"] or other outputs in the header, '
-                "or select `_replay_timestamp::DateTime64(3) AS _replay_timestamp`."
-            )
+            key = next((f'"{name}"' for name, type in self.types.items() if not is_nullable(type)), "")
+            hint = f"Write order_by [{key}] or other outputs in the header: `MODEL (order_by [{key}]);`."
             self.block.error(
                 (), "The default `order_by` is `_replay_timestamp`, which is not an output.", hint
             )

@@ -90,6 +90,11 @@ class _Parser:
     def header(self, keyword: str) -> Header:
         self.offsets[()] = start = self.start
         hint = f"Start with `{keyword} ();`, which takes all defaults."
+        if keyword == "MODEL":
+            # The default sorting key is `_replay_timestamp`, which many models do not have.
+            hint = (
+                'Start with `MODEL (order_by ["column"]);` for a table, or `MODEL (kind view);` for a view.'
+            )
         if self.piece.upper() != keyword:
             if self.text.startswith("```", start):
                 hint = "Remove the Markdown fence."

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from streambuild.compiler.graph import Audit, Model, SqlTest
 from streambuild.errors import Diagnostic
+from streambuild.project.files import read_text
+from streambuild.project.problems import Problems
 from streambuild.sql.lexer import SqlSyntaxError, scan
 from streambuild.sql.quoting import unquote
 from streambuild.warehouse.client import ServerError
@@ -32,11 +34,12 @@ def blame_query(error: ServerError, subject: str, model: Model) -> Diagnostic:
 
 
 def blame_block(error: ServerError, subject: str, root: Path, block: Audit | SqlTest) -> Diagnostic:
-    try:
-        authored = (root / block.file).read_text("utf-8-sig")
-    except (OSError, UnicodeError):
-        authored = ""
-    return blame(error, subject, block.file, block.line, authored)
+    return blame(error, subject, block.file, block.line, text_of(root, block))
+
+
+def text_of(root: Path, block: Audit | SqlTest) -> str:
+    """The whole file that holds it, or nothing if that can no longer be read."""
+    return read_text(root, block.file, Problems(root)) or ""
 
 
 def _locate(message: str, authored: str, first_line: int | None) -> tuple[int, int] | None:

@@ -8,20 +8,30 @@ from streambuild.errors import Diagnostic
 from streambuild.planner.plan import Check
 from streambuild.warehouse.blame import blame
 from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.syntax import place_syntax_error
 
 # A reader may plan; its checks are then made by the build.
 _NOT_ALLOWED = ("ACCESS_DENIED", "READONLY")
 
 
 def run_checks(client: Client, checks: Sequence[Check]) -> list[Diagnostic]:
+    """Syntax errors are reported alone. A missing comma hides a column, which its readers would miss."""
+    misparsed: set[Diagnostic] = set()
+
     def attempt(check: Check) -> Diagnostic | None:
         try:
             client.execute(check.sql, secret=check.secret)
         except ServerError as error:
             is_telling = not (check.control and attempt(replace(check, sql=check.control, control=None)))
             if is_telling and error.name not in _NOT_ALLOWED:
-                return blame(error, check.subject, check.file, check.line, check.authored, check.hint)
+                place = (check.subject, check.file, check.line, check.authored)
+                if found := place_syntax_error(error, check.sql, *place):
+                    misparsed.add(found)
+                return found or blame(error, *place, check.hint)
         return None
 
     with ThreadPoolExecutor(4) as pool:
-        return list(filter(None, pool.map(attempt, checks)))
+        errors = list(filter(None, pool.map(attempt, checks)))
+    # A model's query is checked before its table, whose columns come from the same text.
+    first_in_file = {error.file: error for error in reversed(errors) if error in misparsed}
+    return list(reversed(first_in_file.values())) or errors

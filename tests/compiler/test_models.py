@@ -329,3 +329,23 @@ def test_any_model_gives_a_graph_or_diagnostics(project, header, body, edits):
 @pytest.mark.parametrize("key", sorted({*MODEL_KEYS, *AUDIT_KEYS, *TEST_KEYS, *BUILT_INS}))
 def test_the_reference_names_every_key(key):
     assert f"`{key}`" in (TESTS.parent / "docs/models.md").read_text()
+
+
+@pytest.mark.parametrize("key", ["table", "sort_by", "sharding"])
+def test_an_unknown_key_that_resembles_none_gets_the_list(project, key):
+    assert project.table("m", header=f"order_by [], {key} x").error().hint.startswith("The keys here are")
+
+
+def test_the_header_that_a_hint_suggests_compiles(project):
+    body = f"SELECT NULL::Nullable(Int8) AS n, kafka_key::String AS k FROM {EVENTS}"
+    assert "MODEL ();" not in project.write("pipelines/pl__main/m.sql", body).error().hint
+    header = project.model("m", body, "").error().hint.split("`")[1]
+    assert project.write("pipelines/pl__main/m.sql", header + body).compile().models[
+        "m"
+    ].storage.order_by == ("k",)
+
+
+def test_a_missing_comma_explains_an_output_that_seems_absent(project):
+    body = f"SELECT kafka_key::String AS k\nkafka_value::String AS v FROM {EVENTS}"
+    last = project.model("m", body, "order_by [k]").errors()[-1]
+    assert (last.line, last.message) == (3, "A comma seems to be missing after `k`.")

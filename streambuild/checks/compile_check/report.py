@@ -13,11 +13,12 @@ from streambuild.errors import Diagnostic, StreamBuildError
 from streambuild.planner.layout import Layout
 from streambuild.project.sources import AdoptedSource, FileSource, KafkaSource, Source
 from streambuild.sql import landing, names
-from streambuild.sql.query import Binding, Query, Reference
+from streambuild.sql.query import Binding, Query, Reference, subquery
 from streambuild.sql.quoting import identifier
 from streambuild.warehouse.client import Client
 from streambuild.warehouse.kafka import is_security_setting
 from streambuild.warehouse.lookups import describe_file
+from streambuild.warehouse.syntax import standing_alone, syntax_errors
 from streambuild.workspace import Workspace
 
 
@@ -50,9 +51,12 @@ class _Checker:
         self.stood_in: set[str] = set()
 
     def run(self) -> CheckResult:
-        models = self.graph.models
+        misparsed = syntax_errors(self.trial.client, self.graph.models.values())
+        # A missing comma hides a column, so the readers of such a model cannot be judged.
+        self.unknown |= {name: f"`{name}`, which it reads, has a syntax error" for name in misparsed}
+        models = {name: model for name, model in self.graph.models.items() if name not in misparsed}
         with ThreadPoolExecutor(4) as pool:
-            found = list(pool.map(self._create_source, self.graph.sources.values()))
+            found = [list(misparsed.values()), *pool.map(self._create_source, self.graph.sources.values())]
             # Each model declares its columns, so a mistake in one hides none in its readers.
             found += pool.map(self._create_table, models.values())
             found += pool.map(self._check_model, models.values())
@@ -127,8 +131,9 @@ class _Checker:
         try:
             errors = list(self.trial.mistakes_in(self._render(audit.query)))
         except NeedsTarget:
-            return []
-        return [diagnose_audit(self.graph, audit, error) for error in errors]
+            unparsed = self.trial.attempt(f"EXPLAIN AST {subquery(standing_alone(audit.query))}")
+            errors = [unparsed] if unparsed else []
+        return [diagnose_audit(self.trial.client, self.graph, audit, error) for error in errors]
 
     def _render(self, query: Query) -> str:
         def bind(reference: Reference) -> Binding:

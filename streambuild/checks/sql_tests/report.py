@@ -17,13 +17,15 @@ from streambuild.compiler.selectors import select
 from streambuild.errors import Diagnostic, StreamBuildError, did_you_mean
 from streambuild.sandbox import control
 from streambuild.sql.column_types import as_stored
-from streambuild.warehouse.blame import blame_block, blame_query
+from streambuild.warehouse.blame import blame_block, blame_query, text_of
 from streambuild.warehouse.client import Client, ServerError, Unreachable
 from streambuild.warehouse.inspect import read_database_engine
+from streambuild.warehouse.syntax import check_syntax, is_syntax_error, syntax_errors
 from streambuild.workspace import Workspace
 
 # `error`: the query could not be run.
 TestOutcome: TypeAlias = Literal["passed", "failed", "error"]
+_CANNOT_RUN = "ClickHouse cannot run this test"
 _AT_ONCE = 4
 
 
@@ -109,7 +111,8 @@ def _run_case(client: Client, graph: Graph, test: SqlTest, case: Comparison | As
         else:
             diff = compare_rows(client, as_stored(case.actual, case.columns), case.expected)
     except ServerError as error:
-        return replace(result, error=_diagnose_test(graph, test, error))
+        misparsed = _find_syntax_error(client, graph, test, case) if is_syntax_error(error) else None
+        return replace(result, error=misparsed or _diagnose_test(graph, test, error))
     except Unreachable:
         raise
     except StreamBuildError as error:
@@ -117,14 +120,28 @@ def _run_case(client: Client, graph: Graph, test: SqlTest, case: Comparison | As
     return replace(result, outcome="failed" if diff.missing or diff.unexpected else "passed", diff=diff)
 
 
+def _find_syntax_error(
+    client: Client, graph: Graph, test: SqlTest, case: Comparison | Assertion
+) -> Diagnostic | None:
+    """In the models that the test runs, or else in its own SQL."""
+    upstream = graph.upstream(test.models)
+    models = (model for model in graph.models.values() if model.name in upstream)
+    if in_models := syntax_errors(client, models):
+        return next(iter(in_models.values()))
+    authored = text_of(graph.settings.root, test)
+    for sql in [case.sql] if isinstance(case, Assertion) else [case.actual, case.expected]:
+        if found := check_syntax(client, sql, _CANNOT_RUN, test.file, test.line, authored):
+            return found
+    return None
+
+
 def _diagnose_test(graph: Graph, test: SqlTest, error: ServerError) -> Diagnostic:
     """An unknown name that the test does not hold is in one of the models that it runs."""
-    subject = "ClickHouse cannot run this test"
-    found = blame_block(error, subject, graph.settings.root, test)
+    found = blame_block(error, _CANNOT_RUN, graph.settings.root, test)
     if found.column is None and error.name.startswith("UNKNOWN_"):
         upstream = graph.upstream(test.models)
         for model in (model for model in graph.models.values() if model.name in upstream):
-            inside = blame_query(error, subject, model)
+            inside = blame_query(error, _CANNOT_RUN, model)
             if inside.column:
                 return inside
     return found
