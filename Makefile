@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint requirements-dev.txt --editable
 PYTEST := $(BIN)/pytest --numprocesses $(or $(JOBS),4) --dist worksteal
+VERSIONS ?= 24.8 25.8 26.3 26.7
 
-.PHONY: demo ui test test-slow test-kafka lint lock
+.PHONY: demo ui test test-slow test-kafka test-versions lint lock
 
 demo: .venv/.sandbox
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh example_project/demo.sh
@@ -19,6 +20,9 @@ test-slow: .venv/.dev
 
 test-kafka: .venv/.dev
 	STREAMBUILD_TEST_SERVERS=kafka $(PYTEST) -m "also_on_kafka or only_on_kafka" $(ARGS)
+
+test-versions: .venv/.dev
+	for version in $(VERSIONS); do $(PYTEST) --clickhouse=$$version -m also_on_older $(ARGS) || exit; done
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

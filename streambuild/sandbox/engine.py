@@ -111,10 +111,16 @@ def load_chdb() -> types.ModuleType:
 
 def end_with_input() -> None:
     """The parent holds the other end, so no server is left behind however the parent dies."""
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(0)
+
+    def watch(pipe: int) -> None:
+        os.read(pipe, 1)
+        os._exit(0)
+
+    threading.Thread(target=watch, args=[os.dup(0)], daemon=True).start()
+    # Otherwise the engine would wait there for more rows of an INSERT.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=end_with_input, daemon=True).start()
+    end_with_input()
     serve(Path(sys.argv[1]))

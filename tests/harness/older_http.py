@@ -23,6 +23,7 @@ _NOT_SETTINGS = (
 _CONFIG = """<clickhouse>
   <max_server_memory_usage from_env="STREAMBUILD_SANDBOX_MEMORY" replace="replace">0</max_server_memory_usage>
   <background_schedule_pool_size>16</background_schedule_pool_size>
+  <background_message_broker_schedule_pool_size>16</background_message_broker_schedule_pool_size>
   <kafka><consumer>
     <heartbeat_interval_ms>1000</heartbeat_interval_ms>
     <fetch_wait_max_ms>100</fetch_wait_max_ms>
@@ -108,7 +109,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    threading.Thread(target=end_with_input, daemon=True).start()
+    end_with_input()
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.engine = Engine(Path(sys.argv[1]))
     print(server.server_port, flush=True)

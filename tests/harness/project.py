@@ -14,6 +14,7 @@ from confluent_kafka import Producer
 from streambuild.cli.main import program
 from streambuild.project.settings import Overrides
 from streambuild.warehouse.client import Client
+from streambuild.warehouse.inspect import read_detached
 from streambuild.warehouse.kafka import BrokerUnreachable, read_offsets
 from streambuild.workspace import Workspace
 from tests.harness.waiting import wait_until
@@ -239,9 +240,4 @@ class Project:
                 if name.startswith(("_streambuild_work", "_streambuild_lock"))
             ]
             assert left == []
-            assert (
-                self.rows(
-                    f"SELECT table FROM system.detached_tables WHERE database = '{self.database}'", shard
-                )
-                == []
-            )
+            assert read_detached(self.clients[shard]) == {}

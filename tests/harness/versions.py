@@ -44,6 +44,10 @@ def pytest_runtest_setup(item):
             pytest.skip(f"It needs ClickHouse {since}.")
 
 
+def pytest_report_header(config):
+    return (version := config.getoption("clickhouse")) and f"ClickHouse {version}, from {RELEASES[version]}"
+
+
 def is_before(config, version):
     chosen = config.getoption("clickhouse")
     return bool(chosen) and _numbers(chosen) < _numbers(version)
