@@ -11,10 +11,11 @@ import pytest
 
 from streambuild.cli.main import program
 from streambuild.sandbox import control
+from tests.harness.manual import DOCS, code_blocks
 from tests.harness.waiting import wait_until
 
 REPOSITORY = Path(__file__).parents[2]
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+PAGES = [REPOSITORY / "README.md", DOCS / "tutorial.md", *sorted(DOCS.glob("*/*.md"))]
 
 
 def commands(group=program, path=()):
@@ -28,7 +29,7 @@ def commands(group=program, path=()):
 
 
 def test_the_reference_has_every_command_with_exactly_its_options():
-    page = (REPOSITORY / "docs/cli.md").read_text("utf-8")
+    page = (DOCS / "reference/cli.md").read_text("utf-8")
     shared, listed = (
         re.search(rf"(?s)## {title}\n(.*?)\n## ", page)[1] for title in ("Shared options", "Commands")
     )
@@ -50,7 +51,7 @@ def test_every_command_and_option_has_help():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    assert page.name == "README.md" or f"(docs/{page.name})" in PAGES[0].read_text("utf-8")
+    assert page == PAGES[0] or f"({page.relative_to(REPOSITORY).as_posix()})" in PAGES[0].read_text("utf-8")
     for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
         linked = page.parent / target if target else page
         assert linked.exists(), target
@@ -76,9 +77,7 @@ def test_the_tutorial_runs_as_written(tmp_path):
         assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
         return done.stdout
 
-    blocks = re.findall(
-        r'(?ms)^```(\w+)(?: title="(.*?)")?\n(.*?)^```', (REPOSITORY / "docs/tutorial.md").read_text("utf-8")
-    )
+    blocks = code_blocks(DOCS / "tutorial.md")
     try:
         for language, file, text in blocks:
             if file:
