@@ -1,4 +1,4 @@
-"""Measures the figures of docs/performance.md, on generated projects and a sandbox of its own.
+"""Measures the figures of docs/reference/performance.md, on generated projects and a sandbox of its own.
 
 Prints median wall times and peak memory. Exits with 1 if a goal is missed.
 """
