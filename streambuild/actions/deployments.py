@@ -26,7 +26,7 @@ def plan_rollback(workspace: Workspace, deployment_id: str | None, *, writing: b
     catalogs = workspace.catalogs(writing=writing)
     # Repeating a rollback that was killed after its commit must not undo it.
     for holder in filter(None, holders):
-        is_rollback = holder.mark.details.get("command") == "deployment rollback"
+        is_rollback = holder.who.command == "deployment rollback"
         if deployment_id is None and is_rollback and publish.has_published(catalogs[0], holder.run_id):
             active = Layout(workspace.graph, catalogs[0]).active
             deployment_id = active.id if active else None

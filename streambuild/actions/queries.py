@@ -45,7 +45,10 @@ class Result:
 def query(workspace: Workspace, sql: str, limit: int | None = None) -> Result:
     limits: Settings = {"max_result_rows": limit + 1, "result_overflow_mode": "break"} if limit else {}
     with _explained():
-        body = workspace.clients[0].raw(_resolved(workspace, sql), None, {**_READ_ONLY, **_AS_JSON, **limits})
+        client = workspace.clients[0]
+        body = client.raw(
+            _resolved(workspace, sql), None, {**client.personal, **_READ_ONLY, **_AS_JSON, **limits}
+        )
     try:
         answer = json.loads(body.decode(errors="replace"), parse_float=_exact)
         columns, types = ([column[key] for column in answer["meta"]] for key in ("name", "type"))
@@ -59,7 +62,8 @@ def export_query(workspace: Workspace, sql: str, path: Path, *, raw: bool) -> No
     from streambuild.warehouse.exports import export
 
     with _explained():
-        export(workspace.clients[0], _resolved(workspace, sql), path, raw=raw, settings=_READ_ONLY)
+        client = workspace.clients[0]
+        export(client, _resolved(workspace, sql), path, raw=raw, settings={**client.personal, **_READ_ONLY})
 
 
 def _exact(digits: str) -> float | str:

@@ -12,7 +12,7 @@ from streambuild.checks.shards import Shard, reach_shards
 from streambuild.checks.status.models import ModelStatus, model_statuses
 from streambuild.compiler.graph import Graph, Model
 from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
-from streambuild.planner.difference import column_diff, sql_diff, why_changed
+from streambuild.planner.difference import column_diff, find_difference, sql_diff
 from streambuild.planner.layout import Layout
 from streambuild.project.source_tables import source_table
 from streambuild.project.sources import AdoptedSource, KafkaSource, Source
@@ -127,7 +127,7 @@ class _Trial:
         edited = graph.downstream(
             name
             for name in above & graph.models.keys()
-            if why_changed(self.layout, graph.models[name], self.layout.live.get(name))
+            if find_difference(self.layout, graph.models[name], self.layout.live.get(name))
         )
         # Driving inputs are worked out from the sample; other inputs only where the live table is outdated.
         needed = {model.name}

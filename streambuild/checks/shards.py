@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from streambuild.catalog import Catalog
+from streambuild.catalog.details import ConsumerDetails
 from streambuild.executor.lock import Holder, read_holder
 from streambuild.planner.draft import Draft
 from streambuild.planner.layout import Layout
@@ -57,7 +58,7 @@ class Shard:
     def managed(self, source: KafkaSource) -> ManagedSource:
         """Takes the secrets to be unchanged, so that a report needs none."""
         kafka = self.catalog.relations.get(names.kafka(source.name))
-        secrets = kafka.mark.details.get("secrets", "") if kafka and kafka.mark else ""
+        secrets = kafka.details(ConsumerDetails).secrets if kafka else ""
         draft = Draft(self.layout.graph, self.catalog, "")
         return ManagedSource(draft, source, Outside(secret_digests={source.name: secrets}))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import click
 
 from streambuild.cli.output import pasteable, styled
-from streambuild.planner.plan import Change, Gate, Plan, Replay
+from streambuild.planner.plan import Change, Gate, Plan, ReplaySummary
 from streambuild.wording import counted, format_time
 
 _COLORS = {"drop": "red", "replace": "yellow", "publish": "yellow", "update": "yellow"}
@@ -59,7 +59,7 @@ def _changes(changes: tuple[Change, ...]) -> Iterator[str]:
         yield from diff_lines(change.sql_diff, _INDENT)
 
 
-def _replay(replay: Replay) -> Iterator[str]:
+def _replay(replay: ReplaySummary) -> Iterator[str]:
     since = f" since {format_time(replay.since)}" if replay.since is not None else ""
     models = ", ".join(replay.models) if len(replay.models) <= 4 else counted(len(replay.models), "model")
     yield styled(f"Replay {counted(replay.rows, 'row')} from {replay.input}{since} into {models}")

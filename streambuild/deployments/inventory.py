@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from streambuild.catalog import Catalog, Relation
+from streambuild.catalog.details import Deployment
 from streambuild.planner.deployments import publish
-from streambuild.planner.layout import Deployment, Layout
+from streambuild.planner.layout import Layout
 from streambuild.workspace import Workspace
 
 # `retained` was published before and can be returned to. `outdated` conflicts with what is active now.

@@ -4,13 +4,14 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from streambuild.catalog import Catalog, Relation
+from streambuild.catalog.details import Deployment
 from streambuild.checks.audits import AuditResult, run_audit
 from streambuild.deployments.inventory import locate, summarize
 from streambuild.deployments.lag import read_lag
 from streambuild.deployments.table_totals import count_merged
 from streambuild.errors import Diagnostic, Refused
 from streambuild.planner.deployments import publish
-from streambuild.planner.layout import Deployment, Layout
+from streambuild.planner.layout import Layout
 from streambuild.project.settings import ReadinessLimits
 from streambuild.warehouse.arrivals import read_stalls
 from streambuild.warehouse.client import Client, ServerError
@@ -122,8 +123,8 @@ def _stoppages(shards: Sequence[tuple[Client, Layout]], own: Mapping[str, Relati
         for table in own.values():
             if (source := table.definition.source or "") and layout.is_held(source):
                 yield f"the source {source} is held, so no rows reach its models"
-            if layout.lost_its_gate(table):
-                yield f"{table.marked.name} may have missed rows while the gate of {source} was broken"
+            if layout.lost_its_relay(table):
+                yield f"{table.marked.name} may have missed rows while the relay of {source} was broken"
 
 
 def _table_objections(table: TableReadiness, limits: ReadinessLimits) -> Iterator[str]:

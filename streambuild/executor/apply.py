@@ -6,20 +6,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from streambuild.catalog import Catalog
-from streambuild.errors import Diagnostic, Interrupted, Refused, StreamBuildError
-from streambuild.executor.heal import heal, held_sources, sweep
+from streambuild.errors import Diagnostic, Interrupted, ProjectError, Refused, StreamBuildError
+from streambuild.executor.heal import heal, held_sources
 from streambuild.executor.history import Recorder
-from streambuild.executor.journal import write_journal
 from streambuild.executor.lock import LockLost, forget_run
+from streambuild.executor.operations import perform_all
 from streambuild.executor.run import Run, Session, on_each
 from streambuild.executor.step_run import StepRun
 from streambuild.planner.gates import Approval, require_open
-from streambuild.planner.plan import Plan, basis_of
+from streambuild.planner.operations.base import Operation
+from streambuild.planner.operations.switches import Meet
+from streambuild.planner.plan import Plan, basis_of, create_database
 from streambuild.planner.steps import Step
 from streambuild.sql import names
-from streambuild.sql.quoting import identifier
 from streambuild.warehouse.client import Client, Unreachable
-from streambuild.warehouse.inspect import read_catalog, read_database_engine
+from streambuild.warehouse.inspect import read_catalog, read_database_engine, read_identities
 
 # How long a failed run waits for a restarting server, so as not to leave a source held.
 RECONNECT_SECONDS = 15
@@ -45,36 +46,49 @@ def recover(clients: Sequence[Client], run: Run) -> None:
 
 
 def _apply_stage(sessions: Sequence[Session], steps: Sequence[Step]) -> None:
-    run = sessions[0].run
-    shards = [StepRun(session, step) for session, step in zip(sessions, steps, strict=True)]
-    audits_after_switch = steps[0].audits_after_switch
-    with sessions[0].step(steps[0].title):
-        on_each(run, StepRun.fill, shards)
-        if not audits_after_switch:
-            on_each(run, StepRun.audit, shards)
-        on_each(run, StepRun.catch_up, shards)
-        on_each(run, StepRun.hold, shards)
-        switching = [shard for shard in shards if shard.step.switch]
-        for shard in switching:
-            write_journal(shard.session, shard.step.switch, decides=shard is switching[-1])
-        with ExitStack() as shields:
-            for session in sessions:
-                shields.enter_context(session.shielded())
-            on_each(run, StepRun.switch, shards)
-            on_each(run, sweep, sessions)
-    if audits_after_switch:
-        try:
-            on_each(run, StepRun.audit, shards)
-        except StreamBuildError as error:
-            error.outcome = "The deployment stays staged, for you to look into. Nothing after it was built."
-            raise
+    runs = [StepRun(session, step) for session, step in zip(sessions, steps, strict=True)]
+    with sessions[0].step(steps[0].title), ExitStack() as stack:
+        for run in runs:
+            stack.enter_context(run.until_the_end)
+        for phase in zip(*map(_phases, steps), strict=True):
+            work = [(operations, run) for operations, run in zip(phase, runs, strict=True) if operations]
+            on_each(sessions[0].run, lambda pair: perform_all(*pair), work)
+
+
+def _phases(step: Step) -> list[list[Operation]]:
+    """Its operations, divided where the shards wait for each other."""
+    phases: list[list[Operation]] = [[]]
+    for operation in step.operations:
+        if isinstance(operation, Meet):
+            phases.append([])
+        else:
+            phases[-1].append(operation)
+    return phases
+
+
+def _report_gaps(sessions: Sequence[Session]) -> None:
+    """A table that missed rows matters only if this run has not replaced it since."""
+    gaps: dict[str, str] = {}
+    for session in sessions:
+        standing = read_identities(session.client).values() if session.gaps else ()
+        gaps |= dict(gap for uuid, gap in session.gaps.items() if uuid in standing)
+    if gaps:
+        error = ProjectError(
+            Diagnostic(
+                f"`{model}` lacks rows that came during a hold, because it failed on them: {cause}",
+                hint=f"Correct the model if need be, then run `streambuild build --select {model}`.",
+            )
+            for model, cause in gaps.items()
+        )
+        error.outcome = "The rows are still in the adopted table, and nothing is left half done."
+        raise error
 
 
 @contextmanager
 def _writing(clients: Sequence[Client], run: Run) -> Iterator[tuple[list[Session], list[Catalog]]]:
     for client in clients:
         if (engine := read_database_engine(client)) is None:
-            client.execute(f"CREATE DATABASE IF NOT EXISTS {identifier(client.database)}")
+            client.execute(create_database(client.database))
         client.enter_database(engine or read_database_engine(client) or "")
     sessions = [Session(run, client, shard) for shard, client in enumerate(clients)]
     recorder = Recorder(clients[0])
@@ -83,7 +97,7 @@ def _writing(clients: Sequence[Client], run: Run) -> Iterator[tuple[list[Session
         stack.callback(forget_run, run.id)
         for session in sessions:
             session.lock.acquire()
-            stack.callback(session.lock.release)
+            stack.callback(session.end)
         catalogs = [read_catalog(client) for client in clients]
         if names.RUNS not in catalogs[0].relations:
             recorder.create_table()
@@ -100,10 +114,17 @@ def _writing(clients: Sequence[Client], run: Run) -> Iterator[tuple[list[Session
                     heal(sessions)
                 catalogs = [read_catalog(client) for client in clients]
             yield sessions, catalogs
+            _report_gaps(sessions)
         except BaseException as error:
             run.stop(error)
             outcome = _clean_up(sessions)
-            if isinstance(error, StreamBuildError):
+            if any(session.lock.was_lost for session in sessions):
+                # Whatever failed may have failed because another run had swept its tables away.
+                error = error if isinstance(error, LockLost) else LockLost()
+                error.outcome = (
+                    "Another run may have changed the tables. `streambuild status` shows their state."
+                )
+            elif isinstance(error, StreamBuildError):
                 error.outcome = error.outcome or outcome
             message = clients[0].redact(str(error) or type(error).__name__)
             run.emit(
@@ -111,12 +132,14 @@ def _writing(clients: Sequence[Client], run: Run) -> Iterator[tuple[list[Session
                 message,
                 seconds=time.monotonic() - started,
             )
-            raise
+            raise error
         run.emit("run_finished", run.command, seconds=time.monotonic() - started)
 
 
 def _clean_up(sessions: Sequence[Session]) -> str:
     deadline = time.monotonic() + RECONNECT_SECONDS
+    for session in sessions:
+        session.fence.begin_clean_up()
     while True:
         try:
             for session in sessions:
@@ -129,6 +152,8 @@ def _clean_up(sessions: Sequence[Session]) -> str:
                 return (
                     "The switch had been committed, and is now complete. Run the command again for the rest."
                 )
+            if lacking := sorted({model for session in sessions for model, _ in session.gaps.values()}):
+                return f"The step that was running is undone. Rebuild what lacks rows: {', '.join(lacking)}."
             return "The step that was running is undone: its live tables are as they were."
         except Unreachable:
             if time.monotonic() > deadline:

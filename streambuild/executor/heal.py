@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 
-from streambuild.catalog import WORK_PREFIX, Catalog
-from streambuild.executor.barriers import await_starting_reads
-from streambuild.executor.holds import FIRST_VERSION_WITH_STOP, AdoptedHold
+from streambuild.catalog import Catalog
+from streambuild.catalog.details import CatchDetails, StreamDetails
 from streambuild.executor.journal import read_journal, roll_forward
+from streambuild.executor.operations import perform
 from streambuild.executor.run import Session
+from streambuild.executor.step_run import StepRun
+from streambuild.planner.operations.switches import Sweep
+from streambuild.planner.sources import holds
+from streambuild.planner.steps import Step
 from streambuild.sql import names
-from streambuild.sql.quoting import literal
 from streambuild.warehouse.inspect import read_catalog
 
 
@@ -34,35 +36,30 @@ def heal(sessions: Sequence[Session]) -> bool:
         for session, journal in zip(sessions, journals, strict=True):
             if committed and journal:
                 roll_forward(session, journal)
-        for session in sessions:
-            _release_all(session, read_catalog(session.client))
-        for session in sessions:
-            sweep(session)
+        catalogs = [read_catalog(session.client) for session in sessions]
+        runs = [StepRun(session, Step("Heal")) for session in sessions]
+        # Every source flows again before any caught rows are passed on, which can fail.
+        for session, catalog in zip(sessions, catalogs, strict=True):
+            _reconnect(session, catalog)
+        for run, catalog in zip(runs, catalogs, strict=True):
+            _deliver_caught_rows(run, catalog)
+        for run in runs:
+            perform(Sweep(), run)
     return committed
 
 
-def sweep(session: Session) -> None:
-    found = session.client.rows(f"""
-        SELECT name, engine = 'MaterializedView' AS writes FROM system.tables
-        WHERE database = {literal(session.client.database)} AND startsWith(name, {literal(WORK_PREFIX)})""")
-    if not found:
-        return
-    await_starting_reads(session)
-    # Views first: one without its target would fail every insert into its source.
-    for writes in (1, 0):
-        if doomed := [row["name"] for row in found if row["writes"] == writes]:
-            session.execute(session.ddl.drop(*doomed))
-
-
-def _release_all(session: Session, catalog: Catalog) -> None:
+def _deliver_caught_rows(run: StepRun, catalog: Catalog) -> None:
     for caught in catalog.work:
-        if (
-            caught.mark
-            and caught.mark.role == "work"
-            and (stream := catalog.relations.get(names.stream(caught.mark.name)))
-        ):
-            table = replace(caught, columns=caught.columns[:-1])
-            AdoptedHold(session, stream, table, caught.mark.details["caught_by"]).release()
+        owner = caught.details(CatchDetails).caught_by
+        if owner and (stream := catalog.relations.get(names.stream(caught.marked.name))):
+            details = stream.details(StreamDetails)
+            hold = holds.TableHold(
+                run.ddl, caught.marked.name, owner, details.table_name, caught.columns[:-1], details.columns
+            )
+            perform(hold.release(), run)
+
+
+def _reconnect(session: Session, catalog: Catalog) -> None:
     # A source that is being taken over has no mark yet, so its view goes by its Kafka table's name.
     consumers = [
         name.removeprefix(names.kafka("")) for name in catalog.relations if name.startswith(names.kafka(""))
@@ -73,7 +70,7 @@ def _release_all(session: Session, catalog: Catalog) -> None:
     for source in {*held_sources(catalog), *taking_over}:
         if names.feed(source) in catalog.detached:
             session.execute(session.ddl.attach(names.feed(source)))
-    if catalog.version >= FIRST_VERSION_WITH_STOP:
+    if catalog.version >= holds.FIRST_VERSION_WITH_STOP:
         # The server does not say which tables are stopped.
         for source in {*(kafka.marked.name for kafka in catalog.marked("kafka")), *taking_over}:
             session.execute(session.ddl.system("START", names.kafka(source)))

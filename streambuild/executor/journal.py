@@ -4,16 +4,13 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from streambuild.catalog import FORMAT_VERSION, Catalog, Column, Storage, require_readable
+from streambuild.catalog import FORMAT_VERSION, Catalog, require_readable
 from streambuild.errors import StreamBuildError
 from streambuild.executor.run import Session
-from streambuild.planner.steps import Statement
+from streambuild.planner.operations.base import Statement
 from streambuild.sql import names
-from streambuild.sql.quoting import literal
 from streambuild.warehouse.client import Client, ServerError
 from streambuild.warehouse.inspect import read_identities
-
-_PURPOSE = "journal"
 
 
 @dataclass(frozen=True)
@@ -30,28 +27,17 @@ class Journal:
     decides: bool
 
 
-def create_journal(session: Session) -> None:
-    storage = Storage(settings={"fsync_after_insert": 1, "fsync_part_directory": 1})
-    session.execute(
-        session.ddl.create_table(names.work(session.run.id, _PURPOSE), [Column("body", "String")], storage)
-    )
-
-
-def write_journal(session: Session, statements: Sequence[Statement], decides: bool) -> None:
-    identities = read_identities(session.client)
+def journal_text(client: Client, statements: Sequence[Statement], decides: bool) -> str:
+    identities = read_identities(client)
     entries = [
         [statement.sql, statement.guard, identities.get(statement.guard or "")] for statement in statements
     ]
-    body = json.dumps({"streambuild": FORMAT_VERSION, "decides": decides, "entries": entries})
-    session.lock.confirm()
-    session.execute(
-        f"INSERT INTO {session.ddl.name(names.work(session.run.id, _PURPOSE))} VALUES ({literal(body)})"
-    )
+    return json.dumps({"streambuild": FORMAT_VERSION, "decides": decides, "entries": entries})
 
 
 def read_journal(client: Client, catalog: Catalog) -> Journal | None:
     for relation in catalog.work:
-        if relation.name.endswith(f"__{_PURPOSE}__") and (
+        if relation.name.endswith(f"__{names.JOURNAL}__") and (
             body := client.value(f"SELECT body FROM {client.ddl.name(relation.name)}")
         ):
             stored = json.loads(body)

@@ -4,11 +4,13 @@ import getpass
 import os
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from streambuild.catalog import Mark
+from streambuild.catalog.details import LockDetails
 from streambuild.errors import Diagnostic, Refused, StreamBuildError
 from streambuild.planner.rebuild.preconditions import describe_holder
 from streambuild.sql.names import LOCK
@@ -21,10 +23,15 @@ _held_here: set[str] = set()
 
 
 class LockLost(StreamBuildError):
-    def __init__(self) -> None:
-        super().__init__(
-            "This run lost its lock, so it stopped.", "Another run took over and cleans up after it."
-        )
+    def __init__(self, late: str | None = None) -> None:
+        """`late` is a statement that may have run after another run took over."""
+        hint = "Another run took over and cleans up after it."
+        if late:
+            hint = (
+                "This statement was delayed, and may have cost the other run's tables rows. "
+                f"Run `streambuild doctor`, then `streambuild verify`.\n{late[:300]}"
+            )
+        super().__init__("This run lost its lock, so it stopped.", hint)
 
 
 @dataclass(frozen=True)
@@ -38,12 +45,16 @@ class Holder:
         return self.mark.name
 
     @property
+    def who(self) -> LockDetails:
+        return self.mark.details_as(LockDetails)
+
+    @property
     def is_alive(self) -> bool:
         if self.silent_seconds > STALE_SECONDS:
             return False
-        if self.mark.details.get("machine") != _machine():
+        if self.who.machine != _machine():
             return True
-        pid = self.mark.details["pid"]
+        pid = self.who.pid
         return self.run_id in _held_here if pid == os.getpid() else _is_running(pid)
 
     def __str__(self) -> str:
@@ -87,18 +98,21 @@ class Lock:
         self.run_id = run_id
         self.command = command
         self.lost = False
+        # Stays true when the run takes the lock again to clean up.
+        self.was_lost = False
         self.took_over = False
         self._confirmed = self._beaten = time.monotonic()
 
     def acquire(self) -> None:
         ddl = self.client.ddl
-        who = {
-            "command": self.command,
-            "user": current_user(),
-            "host": socket.gethostname(),
-            "pid": os.getpid(),
-        }
-        mark = Mark("", "lock", self.run_id, details={**who, "machine": _machine()})
+        who = LockDetails(
+            command=self.command,
+            user=current_user(),
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            machine=_machine(),
+        )
+        mark = Mark("", "lock", self.run_id, details=who)
         while True:
             try:
                 self.client.execute(ddl.create_record(LOCK, mark, replace=False))
@@ -126,7 +140,7 @@ class Lock:
         asked = time.monotonic()
         holder = read_holder(self.client)
         if holder is None or holder.run_id != self.run_id:
-            self.lost = True
+            self.lost = self.was_lost = True
             raise LockLost
         self._confirmed = asked
         return holder
@@ -145,7 +159,7 @@ class Lock:
             self._beaten = time.monotonic()
         return holder
 
-    def release(self) -> None:
+    def release(self, execute: Callable[[str], object]) -> None:
         with suppress(StreamBuildError):
             self.confirm()
             signals = self.client.value(
@@ -153,7 +167,7 @@ class Lock:
                 f"WHERE database = {literal(self.client.database)} "
                 f"AND startsWith(name, {literal(LOCK + '_')})"
             )
-            self.client.execute(self.client.ddl.drop(*signals, LOCK))
+            execute(self.client.ddl.drop(*signals, LOCK))
 
 
 def forget_run(run_id: str) -> None:

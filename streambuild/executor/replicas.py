@@ -3,24 +3,23 @@
 from streambuild.errors import StreamBuildError
 from streambuild.executor.barriers import IS_INSERT
 from streambuild.executor.run import Session
+from streambuild.planner.operations.base import Statement
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.client import ServerError
 from streambuild.warehouse.inspect import read_table_engine
 
 
-def await_rows_on_their_way(session: Session, table: str) -> None:
+def await_rows_on_their_way(session: Session, table: str, flush: Statement | None) -> None:
     """Call once the tap exists. Such a row would be in neither the spool nor the replay."""
     client = session.client
     engine = read_table_engine(client, table)
     if engine is None:
         raise StreamBuildError(f"{table} was dropped during this build.", "Create it again, then build.")
-    if engine == "Distributed":
-        session.execute(session.ddl.system("FLUSH DISTRIBUTED", table), slow=True)
-    elif engine.startswith(("Replicated", "Shared")):
-        if client.replica_cluster:
-            await_inserts_on_replicas(session, client.replica_cluster)
-        # Sequential consistency alone covers only rows that were inserted with a quorum.
-        session.execute(f"{session.ddl.system('SYNC REPLICA', table)} LIGHTWEIGHT", slow=True)
+    is_replicated = engine.startswith(("Replicated", "Shared"))
+    if is_replicated and client.replica_cluster:
+        await_inserts_on_replicas(session, client.replica_cluster)
+    if flush and (is_replicated or engine == "Distributed"):
+        session.execute(flush.sql, slow=True)
 
 
 def await_inserts_on_replicas(session: Session, cluster: str) -> None:

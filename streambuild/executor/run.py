@@ -6,15 +6,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from streambuild.errors import Interrupted, StreamBuildError
 from streambuild.events import Event, Kind, Listener
+from streambuild.executor.fence import Fence
 from streambuild.executor.lock import Lock
 from streambuild.sql.quoting import literal
 from streambuild.warehouse import waiting
-from streambuild.warehouse.client import Client, Row, ServerError, Settings
+from streambuild.warehouse.client import Client, Row, ServerError, Settings, Work
+from streambuild.warehouse.inspect import read_identities
 
 T = TypeVar("T")
 
@@ -51,17 +53,27 @@ class Session:
         self.ddl = client.ddl
         self.shard = shard
         self.lock = Lock(client, run.id, run.command)
+        self.fence = Fence(client, self.lock)
+        # The UUID of each table that caught rows could not be passed to, with its model and the cause.
+        self.gaps: dict[str, tuple[str, str]] = {}
         self._prefix = f"streambuild:{hashlib.sha256(client.database.encode()).hexdigest()[:12]}:"
         self._numbers = itertools.count()
         self._shields = 0
 
-    def execute(
-        self, sql: str, settings: Settings | None = None, *, slow: bool = False, secret: bool = False
-    ) -> None:
+    def execute(self, sql: str, settings: Settings | None = None, *, slow: bool = False) -> Work | None:
         """A `slow` statement touches only scaffolding, and is killed when the run stops."""
+
+        def send(fence: Settings) -> Work | None:
+            return self.client.execute(sql, {**(settings or {}), **fence}, self.query_id(slow))
+
         self.check()
         with self._blaming_the_halt():
-            self.client.execute(sql, settings, self.query_id(slow), secret=secret)
+            return send({}) if slow else self.fence.send(send, sql)
+
+    def end(self) -> None:
+        with self.shielded(), suppress(StreamBuildError):
+            self.lock.release(self.execute)
+            self.fence.end()
 
     def rows(self, sql: str, settings: Settings | None = None) -> list[Row]:
         self.check()
@@ -118,6 +130,12 @@ class Session:
 
     def settle(self) -> None:
         """Ends or awaits every statement whose sender is gone, since each could still change something."""
+        self._await_statements()
+        self.fence.shut_out(read_identities(self.client))
+        # One may have slipped in before its session was closed.
+        self._await_statements()
+
+    def _await_statements(self) -> None:
         running = f"SELECT count() FROM system.processes WHERE startsWith(query_id, {literal(self._prefix)})"
         if self.client.value(running):
             self.kill_slow_statements(any_run=True)
@@ -138,8 +156,9 @@ class Session:
 
 def on_each(run: Run, action: Callable[[T], object], items: Sequence[T]) -> None:
     """One thread per shard. The first failure stops the others, and is raised once all have ended."""
-    if len(items) == 1:
-        action(items[0])
+    if len(items) <= 1:
+        for item in items:
+            action(item)
         return
     failures: list[BaseException] = []
 

@@ -3,14 +3,15 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from streambuild.catalog import Column, Dependent, Relation
+from streambuild.catalog.details import FeedDetails
 from streambuild.planner.draft import Draft
 from streambuild.planner.plan import Check
 from streambuild.sql import names
 from streambuild.sql.ddl import empty_select
-from streambuild.sql.lexer import key_at, tokenize
-from streambuild.sql.query import Binding, subquery
-from streambuild.sql.quoting import identifier, literal, unquote
-from streambuild.sql.references import parse_query
+from streambuild.sql.lexer import tokenize
+from streambuild.sql.query import subquery
+from streambuild.sql.quoting import unquote
+from streambuild.sql.stand_ins import with_stand_ins
 
 
 def check_dependents(
@@ -63,8 +64,8 @@ def _fills(draft: Draft, dependent: Dependent, table: str) -> bool:
 
 
 def _describe(draft: Draft, dependent: Dependent, tables: Mapping[str, Sequence[Column]]) -> str:
-    query = parse_query(_with_references(dependent.select, draft.catalog.database, tables))
-    select = query.render(lambda found: Binding(empty_select(tables[found.name]), found.name, final=False))
+    stand_ins = {table: empty_select(columns) for table, columns in tables.items()}
+    select = with_stand_ins(dependent.select, draft.catalog.database, stand_ins)
     return f"DESCRIBE {subquery(select)}"
 
 
@@ -106,16 +107,5 @@ def _dependents(
 
 def _outline(draft: Draft, view: Relation) -> str:
     """Enough of a marked view's statement to tell what it reads and fills."""
-    target = view.marked.details["target"] if view.marked.role == "feed" else None
+    target = view.details(FeedDetails).target
     return f"TO {draft.ddl.name(target)} AS {view.select}" if target else view.select
-
-
-def _with_references(select: str, database: str, tables: Collection[str]) -> str:
-    tokens = tokenize(select)
-    for index in reversed(range(2, len(tokens))):
-        first, dot, last = tokens[index - 2 : index + 1]
-        if dot.key == "." and unquote(first.text) == database and (name := unquote(last.text)) in tables:
-            qualifies_column = key_at(tokens, index + 1) == "."
-            text = identifier(name) if qualifies_column else f"__ref({literal(name)})"
-            select = select[: first.start] + text + select[last.end :]
-    return select

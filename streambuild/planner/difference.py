@@ -4,6 +4,8 @@ import difflib
 import hashlib
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
 
 from streambuild.catalog import Column, Definition, Relation, Storage
 from streambuild.compiler.graph import Graph, Model
@@ -12,6 +14,32 @@ from streambuild.planner.layout import Layout
 from streambuild.sql.ddl import table_body
 from streambuild.sql.edits import same_but_for_outputs
 from streambuild.sql.lexer import tokenize
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Why a model must be built."""
+
+    # `edited`: the project has moved on. `damaged`: the warehouse has.
+    kind: Literal["new", "moved", "renamed", "edited", "damaged"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class ColumnChange:
+    name: str
+    # None on the side that lacks the column.
+    old_type: str | None
+    new_type: str | None
+
+    @property
+    def kind(self) -> Literal["added", "removed", "retyped"]:
+        return "added" if self.old_type is None else "removed" if self.new_type is None else "retyped"
+
+    @property
+    def spelling(self) -> str:
+        """Such as `qty UInt8 -> UInt32`."""
+        return f"{self.name} {' -> '.join(filter(None, (self.old_type, self.new_type)))}"
 
 
 def fingerprint(graph: Graph, model: Model) -> str:
@@ -26,24 +54,30 @@ def seal(table: Relation, view: Relation, database: str, version: tuple[int, int
     return "{}.{}:".format(*version) + digest.hexdigest()[:16]
 
 
-def why_changed(layout: Layout, model: Model, live: Relation | None) -> str | None:
+def find_difference(layout: Layout, model: Model, live: Relation | None) -> Difference | None:
     """None when the live relation is the model as written, and still streams."""
     if live is None:
-        return "new"
+        return Difference("new", "new")
     if (live.marked.deployment is not None) != (model.mode == "virtual"):
-        return f"now {model.mode}"
+        return Difference("moved", f"now {model.mode}")
     built = live.definition
     if built.relation != model.relation:
-        return f"renamed from {built.relation}"
+        return Difference("renamed", f"renamed from {built.relation}")
     if built.fingerprint != fingerprint(layout.graph, model):
-        return _describe_edit(built, model)
-    if model.kind == "view":
-        return None
+        return Difference("edited", _describe_edit(built, model))
+    damage = None if model.kind == "view" else _describe_damage(layout, live)
+    return Difference("damaged", damage) if damage else None
+
+
+def _describe_damage(layout: Layout, live: Relation) -> str | None:
+    built = live.definition
+    if built.gap:
+        return f"it lacks rows: {built.gap}"
     view = layout.feeds.get(live.name)
     if view is None:
         return "its materialized view is missing"
-    if layout.lost_its_gate(live):
-        return f"it may have missed rows: the table of {built.source} was altered or lost its gate"
+    if layout.lost_its_relay(live):
+        return f"it may have missed rows: the table of {built.source} was altered or lost its relay"
     actual = seal(live, view, layout.catalog.database, layout.catalog.version)
     # Another server version may spell the same definition differently.
     comparable = actual.partition(":")[0] == built.seal.partition(":")[0]
@@ -56,24 +90,32 @@ def is_breaking(built: Definition, model: Model) -> bool:
     """Only added output columns, or no change at all, leave the old rows right."""
     if built.fingerprint.startswith(model.fingerprint):
         return False
-    if built.storage != model.storage or any(
-        line[0] != "+" for line in column_diff(built.columns, model.columns)
-    ):
+    if built.storage != model.storage or loses_columns(built.columns, model.columns):
         return True
     added = set(_names(model.columns)) - set(_names(built.columns))
     return not same_but_for_outputs(built.query, model.query.text, added)
 
 
-def column_diff(old: Iterable[Column], new: Iterable[Column]) -> tuple[str, ...]:
+def column_changes(old: Iterable[Column], new: Iterable[Column]) -> list[ColumnChange]:
     before = {column.name: column.type for column in old}
     after = {column.name: column.type for column in new}
-    lines = [f"- {name} {type_}" for name, type_ in before.items() if name not in after]
-    for name, type_ in after.items():
-        if name not in before:
-            lines.append(f"+ {name} {type_}")
-        elif not _same_type(before[name], type_):
-            lines.append(f"~ {name} {before[name]} -> {type_}")
-    return tuple(lines)
+    changes = [ColumnChange(name, type_, None) for name, type_ in before.items() if name not in after]
+    return changes + [
+        ColumnChange(name, before.get(name), type_)
+        for name, type_ in after.items()
+        if name not in before or not _same_type(before[name], type_)
+    ]
+
+
+def loses_columns(old: Iterable[Column], new: Iterable[Column]) -> bool:
+    """Whether a column goes or changes its type, either of which can break a reader."""
+    return any(change.kind != "added" for change in column_changes(old, new))
+
+
+def column_diff(old: Iterable[Column], new: Iterable[Column]) -> tuple[str, ...]:
+    """For people: `+ tax Float64`, `- note String`, `~ qty UInt8 -> UInt32`."""
+    signs = {"added": "+", "removed": "-", "retyped": "~"}
+    return tuple(f"{signs[change.kind]} {change.spelling}" for change in column_changes(old, new))
 
 
 def sql_diff(old: Definition, query: str, storage: Storage | None) -> tuple[str, ...]:
@@ -92,7 +134,7 @@ def _describe_edit(built: Definition, model: Model) -> str:
         return "refresh schedule changed"
     if not is_breaking(built, model):
         return "columns added"
-    edits = ["columns"] if column_diff(built.columns, model.columns) else []
+    edits = ["columns"] if column_changes(built.columns, model.columns) else []
     edits += ["storage"] if built.storage != model.storage else []
     return f"{' and '.join(edits) or 'query'} changed"
 

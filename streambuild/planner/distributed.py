@@ -4,22 +4,27 @@ from collections.abc import Collection
 from functools import partial
 
 from streambuild.catalog import Definition
+from streambuild.catalog.details import DistributedDetails
 from streambuild.planner.dependents import refuse_dependents
 from streambuild.planner.draft import Draft
 from streambuild.planner.plan import Action, Change
-from streambuild.planner.steps import Step
+from streambuild.planner.steps import StepDraft
 from streambuild.sql import names
 from streambuild.sql.query import subquery
 from streambuild.sql.references import parse_query
 
 
-def plan_distributed(draft: Draft, step: Step, model: str, built: Definition, announce: bool = False) -> None:
+def plan_distributed(
+    draft: Draft, step: StepDraft, model: str, built: Definition, announce: bool = False
+) -> None:
     """Call once the model's own relation is planned to be in place."""
     cluster, name = draft.graph.settings.cluster, names.distributed(model)
     if not (cluster and draft.layout.is_sharded(model)):
         return
     draft.claim(name, "distributed")
-    mark = draft.mark("distributed", model, cluster=cluster, fingerprint=built.fingerprint)
+    mark = draft.mark(
+        "distributed", model, DistributedDetails(cluster=cluster, fingerprint=built.fingerprint)
+    )
     if built.storage:
         create = partial(draft.ddl.create_distributed, local=built.relation, cluster=cluster, mark=mark)
     else:
@@ -33,7 +38,7 @@ def plan_distributed(draft: Draft, step: Step, model: str, built: Definition, an
         _record(draft, action, model, f"reads all shards of {cluster}")
 
 
-def follow_cluster(draft: Draft, step: Step, rebuilt: Collection[str]) -> None:
+def follow_cluster(draft: Draft, step: StepDraft, rebuilt: Collection[str]) -> None:
     """Makes, repoints or drops those of the other models, after the target's `cluster` has changed."""
     cluster, layout = draft.graph.settings.cluster, draft.layout
     for model in draft.graph.models:
@@ -49,7 +54,7 @@ def follow_cluster(draft: Draft, step: Step, rebuilt: Collection[str]) -> None:
                 )
                 _record(draft, "drop", model, reason)
         elif model not in rebuilt and live and live.definition.relation in draft.catalog.relations:
-            wanted = {"cluster": cluster, "fingerprint": live.definition.fingerprint}
+            wanted = DistributedDetails(cluster=cluster, fingerprint=live.definition.fingerprint)
             if not ours or ours.marked.details != wanted:
                 plan_distributed(draft, step, model, live.definition, announce=True)
 

@@ -1,17 +1,22 @@
 """Collects one shard's part of a plan, and joins the shards' parts."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import get_args
 
 from streambuild.catalog import Catalog, Mark, Relation, Role
+from streambuild.catalog.details import Deployment, Details, StreamDetails
 from streambuild.compiler.graph import Graph
 from streambuild.errors import Diagnostic, Refused
 from streambuild.planner.guarantee import why_inexact
 from streambuild.planner.layout import Layout
-from streambuild.planner.plan import Action, Change, Check, Gate, Plan, Replay, basis_of
-from streambuild.planner.steps import Statement, Step
+from streambuild.planner.operations.base import Statement
+from streambuild.planner.operations.switches import Meet
+from streambuild.planner.plan import Action, Change, Check, Gate, Plan, ReplaySummary, basis_of
+from streambuild.planner.protocol import write_protocol
+from streambuild.planner.sources.holds import ConsumerHold, SourceHold, TableHold
+from streambuild.planner.steps import Step, StepDraft
 from streambuild.project.sources import AdoptedSource
 from streambuild.sql import names
 from streambuild.sql.ddl import Ddl
@@ -28,29 +33,36 @@ class Draft:
         self.why_inexact = cache(partial(why_inexact, self.layout))
         # Sources that an earlier step of this plan connects, and that later steps must therefore hold.
         self.connected: set[str] = set()
-        self.steps: list[Step] = []
+        # Adopted source to its stream, as the earlier steps leave it.
+        self.streams = {
+            stream.marked.name: stream.details(StreamDetails) for stream in catalog.marked("stream")
+        }
+        self.steps: list[StepDraft] = []
         self.changes: list[Change] = []
-        self.replays: list[Replay] = []
+        self.replays: list[ReplaySummary] = []
         self.gates: list[Gate] = []
         self.checks: list[Check] = []
         self.warnings: list[str] = []
         self.notes: list[str] = []
         self.refusals: list[Diagnostic] = []
 
-    def step(self, title: str) -> Step:
+    def step(self, title: str) -> StepDraft:
         """Every shard must add the same steps, even where they stay empty."""
-        self.steps.append(Step(title))
+        self.steps.append(StepDraft(title))
         return self.steps[-1]
 
     def work(self, purpose: str, name: str = "") -> str:
         return names.work(self.run_id, purpose, name)
 
-    def mark(self, role: Role, name: str, **details: object) -> Mark:
+    def mark(self, role: Role, name: str, details: Details | None = None) -> Mark:
         return Mark(self.project, role, name, details=details)
 
-    def gate_generation(self, source: AdoptedSource) -> str:
+    def record_mark(self, deployment: Deployment) -> Mark:
+        return self.mark("deployment", deployment.id, deployment)
+
+    def relay_generation(self, source: AdoptedSource) -> str:
         """As it will be once this plan has prepared the source."""
-        return self.layout.gate_generation(source) or self.run_id
+        return self.layout.relay_generation(source) or self.run_id
 
     def owns(self, relation: Relation) -> bool:
         return relation.mark is not None and relation.mark.project == self.project
@@ -111,7 +123,8 @@ class Draft:
         if limit and relation.bytes > limit:
             self.refuse(
                 f"{relation.name} holds {relation.bytes:,} bytes, over the drop size limit of {limit:,}.",
-                f"Raise `targets.{self.graph.settings.target}.destruction.max_table_size_to_drop`.",
+                f"Raise `targets.{self.graph.settings.target}.destruction.max_table_size_to_drop`. "
+                "It takes the place of the limit in the connection's settings or on the server.",
             )
 
     def swap_in(self, work: str, name: str) -> Statement:
@@ -137,18 +150,29 @@ class Draft:
         self.check_droppable(relation)
         return Statement(self.ddl.rename(relation.name, self.work("old", relation.name)), guard=relation.name)
 
-    def hold(self, step: Step, sources: Iterable[str | None]) -> None:
+    def hold(self, step: StepDraft, sources: Iterable[str | None]) -> None:
         """Leaves out a source with no traffic yet, and one whose traffic a hold would not stop."""
         for source in sorted(set(filter(None, sources)) - set(step.holds)):
-            if (source in self.connected or self.layout.is_flowing(source)) and not self.why_inexact(source):
-                step.holds.append(source)
+            flows = source in self.connected or self.layout.is_flowing(source)
+            if flows and not self.why_inexact(source) and (hold := self._hold_for(source)):
+                step.holds[source] = hold
+
+    def _hold_for(self, source: str) -> SourceHold | None:
+        stream = self.streams.get(source)
+        if stream is None:
+            return ConsumerHold(self.ddl, source, self.run_id, self.catalog.version)
+        table = self.catalog.relations.get(stream.table_name)
+        if table is None:
+            return None
+        return TableHold(self.ddl, source, self.run_id, table.name, table.columns, stream.columns)
 
 
 def assemble(command: str, drafts: Sequence[Draft], deployment_id: str | None = None) -> Plan:
     if refusals := [refusal for draft in drafts for refusal in draft.refusals]:
         raise Refused(dict.fromkeys(refusals))
     first = drafts[0]
-    stages = zip(*(draft.steps for draft in drafts), strict=True)
+    drafted = zip(*(draft.steps for draft in drafts), strict=True)
+    stages = [stage for stage in drafted if not all(step.is_empty for step in stage)]
     changes = _joined_changes(drafts)
     gates = {
         (gate.kind, gate.subject, gate.token): gate for draft in reversed(drafts) for gate in draft.gates
@@ -165,10 +189,23 @@ def assemble(command: str, drafts: Sequence[Draft], deployment_id: str | None = 
         warnings=tuple(dict.fromkeys(text for draft in drafts for text in draft.warnings)),
         notes=tuple(dict.fromkeys(text for draft in drafts for text in draft.notes)),
         deployment_id=deployment_id,
-        stages=tuple(stage for stage in stages if not all(step.is_empty for step in stage)),
+        creates_database=any(draft.catalog.database_engine is None for draft in drafts),
+        stages=tuple(tuple(_write_stage(drafts, stage)) for stage in stages),
         checks=tuple(tuple(draft.checks) for draft in drafts),
-        basis=basis_of((draft.catalog for draft in drafts), changes),
+        basis=basis_of([draft.catalog for draft in drafts], changes),
     )
+
+
+def _write_stage(drafts: Sequence[Draft], stage: Sequence[StepDraft]) -> Iterator[Step]:
+    deciding = next((step for step in reversed(stage) if step.switch), None)
+    for draft, step in zip(drafts, stage, strict=True):
+        operations = write_protocol(step, draft.ddl, draft.work(names.JOURNAL), step is deciding)
+        yield Step(
+            step.title,
+            tuple(operation for operation in operations if len(stage) > 1 or not isinstance(operation, Meet)),
+            step.consumers,
+            {shadow.view: shadow.file for shadow in step.shadows},
+        )
 
 
 def _joined_changes(drafts: Sequence[Draft]) -> tuple[Change, ...]:
@@ -183,8 +220,8 @@ def _joined_changes(drafts: Sequence[Draft]) -> tuple[Change, ...]:
     return tuple(sorted(changes, key=lambda change: get_args(Action).index(change.action)))
 
 
-def _joined_replays(drafts: Sequence[Draft]) -> tuple[Replay, ...]:
-    rows: dict[Replay, int] = {}
+def _joined_replays(drafts: Sequence[Draft]) -> tuple[ReplaySummary, ...]:
+    rows: dict[ReplaySummary, int] = {}
     for draft in drafts:
         for replay in draft.replays:
             key = replace(replay, rows=0)

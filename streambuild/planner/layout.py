@@ -1,10 +1,10 @@
 """Where a project's models and sources are in one catalog, and how queries read them there."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
 from functools import cached_property
 
-from streambuild.catalog import Catalog, Column, Mark, Relation
+from streambuild.catalog import Catalog, Column, Relation
+from streambuild.catalog.details import Deployment, FeedDetails, StreamDetails
 from streambuild.compiler.graph import Graph, reachable
 from streambuild.errors import StreamBuildError, did_you_mean
 from streambuild.project.source_tables import source_table
@@ -13,26 +13,6 @@ from streambuild.sql import landing, names
 from streambuild.sql.query import Binding, Query, Reference, subquery
 from streambuild.sql.quoting import identifier, literal
 from streambuild.sql.references import names_read, parse_query
-
-
-@dataclass(frozen=True, kw_only=True)
-class Deployment:
-    """One whole state of the virtual pipelines. It is stored in the mark of its record."""
-
-    id: str
-    created_at: int
-    # Model to its physical relation, shared ones included.
-    members: Mapping[str, str]
-    # The models that it staged or removed, to the relation that was active then ("" for none).
-    replaces: Mapping[str, str] = field(default_factory=dict)
-    # Model to the rows of its source that the replaced table reflected and the staged one does not.
-    lost: Mapping[str, int] = field(default_factory=dict)
-    # Rises with each promotion or rollback; the highest is active. 0 if it was never published.
-    promotion: int = 0
-    promoted_at: int | None = None
-
-    def mark(self, project: str) -> Mark:
-        return Mark(project, "deployment", self.id, details=asdict(self))
 
 
 class Layout:
@@ -44,9 +24,7 @@ class Layout:
     @cached_property
     def deployments(self) -> dict[str, Deployment]:
         """Oldest first."""
-        found = [
-            Deployment(**record.marked.details) for record in self.catalog.marked("deployment", self.project)
-        ]
+        found = [record.details(Deployment) for record in self.catalog.marked("deployment", self.project)]
         return {deployment.id: deployment for deployment in sorted(found, key=lambda d: (d.created_at, d.id))}
 
     @cached_property
@@ -89,7 +67,7 @@ class Layout:
     @cached_property
     def feeds(self) -> dict[str, Relation]:
         """A model's table to the view that fills it."""
-        return {view.marked.details["target"]: view for view in self.catalog.marked("feed", self.project)}
+        return {view.details(FeedDetails).target: view for view in self.catalog.marked("feed", self.project)}
 
     def members(self, deployment: Deployment) -> dict[str, Relation]:
         """Those that still exist."""
@@ -117,22 +95,22 @@ class Layout:
     def is_held(self, source: str) -> bool:
         return names.feed(source) in self.catalog.detached
 
-    def gate_generation(self, source: AdoptedSource) -> str | None:
-        """Names an unbroken life of the gate. None while it is missing or no longer fits its table."""
+    def relay_generation(self, source: AdoptedSource) -> str | None:
+        """Names an unbroken life of the relay. None while it is missing or no longer fits its table."""
         stream, table = map(self.catalog.relations.get, (names.stream(source.name), source.table_name))
         if not (stream and stream.mark and table and self.catalog.has(names.feed(source.name))):
             return None
-        details = stream.mark.details
-        carried = {column for column in stream.columns if column.name in details["columns"]}
-        fits = details["table_uuid"] == table.uuid and carried <= set(table.columns)
-        return details["generation"] if fits else None
+        details = stream.details(StreamDetails)
+        carried = {column for column in stream.columns if column.name in details.columns}
+        fits = details.table_uuid == table.uuid and carried <= set(table.columns)
+        return details.generation if fits else None
 
-    def lost_its_gate(self, live: Relation) -> bool:
+    def lost_its_relay(self, live: Relation) -> bool:
         """True only at the top of a chain, so that a gap is reported once."""
         return bool(live.definition.gate) and self.may_have_gap(live)
 
     def may_have_gap(self, live: Relation) -> bool:
-        """Whether the gate of its adopted source has been broken since the top of its chain was built."""
+        """Whether the relay of its adopted source has been broken since the top of its chain was built."""
         built = live.definition
         source = self.graph.sources.get(built.source or "")
         if not isinstance(source, AdoptedSource):
@@ -142,7 +120,7 @@ class Layout:
             if not (parent and parent.mark and parent.mark.definition):
                 return False
             built = parent.definition
-        return built.gate != self.gate_generation(source)
+        return built.gate != self.relay_generation(source)
 
     def adopted_columns(self, source: AdoptedSource, queries: Iterable[Query] | None = None) -> list[Column]:
         """The columns that the queries may read, and those with a role. All, without queries."""

@@ -1,13 +1,16 @@
 """What will be done and why. Every writing command produces one of these."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, TypeAlias
 
 from streambuild.catalog import Catalog
+from streambuild.catalog.details import StreamDetails
+from streambuild.planner.operations.base import comment, script_of
 from streambuild.planner.steps import Step
 from streambuild.project.settings import Delivery
+from streambuild.sql.quoting import identifier
 
 # In the order in which a plan lists them: what costs most comes first.
 Action: TypeAlias = Literal["drop", "replace", "publish", "update", "stage", "create", "keep", "skip"]
@@ -49,7 +52,7 @@ class Gate:
 
 
 @dataclass(frozen=True)
-class Replay:
+class ReplaySummary:
     """One input of a build."""
 
     input: str
@@ -88,12 +91,13 @@ class Plan:
     database: str
     run_id: str
     changes: tuple[Change, ...] = ()
-    replays: tuple[Replay, ...] = ()
+    replays: tuple[ReplaySummary, ...] = ()
     gates: tuple[Gate, ...] = ()
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     # The deployment that it stages or publishes.
     deployment_id: str | None = None
+    creates_database: bool = False
     # Run in order. Each holds one step per shard, and those commit together.
     stages: tuple[tuple[Step, ...], ...] = ()
     # One tuple per shard.
@@ -119,12 +123,12 @@ class Plan:
         return [word for flag in flags for word in flag.split(" ", 1)]
 
     def script(self) -> str:
-        blocks = []
+        """Every statement that applying it may send to change something, but for the lock and run history."""
+        blocks = [f"{create_database(self.database)};"] if self.creates_database and self.stages else []
         for stage in self.stages:
             for number, step in enumerate(stage, 1):
-                if not step.is_empty:
-                    shard = f" (shard {number})" if len(stage) > 1 else ""
-                    blocks += [f"-- {step.title}{shard}", *step.script()]
+                shard = f" (shard {number})" if len(stage) > 1 else ""
+                blocks += [comment(f"==== {step.title}{shard} ===="), *script_of(step.operations)]
         return "\n\n".join(blocks) + "\n"
 
     def to_json(self) -> dict[str, Any]:
@@ -138,9 +142,19 @@ class Plan:
         }
 
 
-def basis_of(catalogs: Iterable[Catalog], changes: Iterable[Change]) -> str:
+def create_database(name: str) -> str:
+    return f"CREATE DATABASE IF NOT EXISTS {identifier(name)}"
+
+
+def basis_of(catalogs: Sequence[Catalog], changes: Iterable[Change]) -> str:
     """Changes when another writer touches what a plan relies on."""
     touched = {change.relation for change in changes}
+    # A hold catches an adopted table's rows in the columns that the plan saw.
+    touched |= {
+        stream.details(StreamDetails).table_name
+        for catalog in catalogs
+        for stream in catalog.marked("stream")
+    }
     state: list[Mapping[str, object]] = [
         {
             name: (relation.mark and relation.mark.comment, relation.columns)

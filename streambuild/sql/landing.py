@@ -1,10 +1,11 @@
-"""The SQL of sources: how messages land, how adopted rows pass the gate, and how models read both."""
+"""The SQL of sources: how messages land, how adopted rows pass the relay, and how models read both."""
 
 from collections.abc import Iterable, Mapping
 
 from streambuild.catalog import Column, Storage
 from streambuild.sql.ddl import column_list, settings_clause
 from streambuild.sql.quoting import Scalar, identifier, literal
+from streambuild.sql.secrets import hidden as hidden
 
 _LANDED = (
     ("kafka_key", "String", "_key"),
@@ -50,7 +51,7 @@ def ingest_select(kafka_table: str) -> str:
     return f"SELECT\n{outputs}\nFROM {kafka_table}"
 
 
-def gate_select(table: str, columns: Iterable[str]) -> str:
+def relay_select(table: str, columns: Iterable[str]) -> str:
     return f"SELECT {column_list(columns)}, initialQueryID() AS {INSERT_ID.name} FROM {table}"
 
 
@@ -84,8 +85,3 @@ def postgres_arguments(host: str, port: int, database: str, table: str, user: st
     schema, _, name = table.rpartition(".")
     arguments = [f"{host}:{port}", database, name, user, password, *filter(None, [schema])]
     return ", ".join(map(literal, arguments))
-
-
-def hidden(source: str, key: str) -> str:
-    """Stands for a secret in every plan. The client puts the value in as it sends the statement."""
-    return f"[HIDDEN {source}.{key}]"

@@ -7,6 +7,8 @@ from streambuild.catalog import WORK_PREFIX, Mark
 
 LOCK = "_streambuild_lock"
 RUNS = "_streambuild_runs"
+# The purpose in a journal's work name.
+JOURNAL = "journal"
 RUN_ID = r"\d{8}T\d{6}Z_[A-Za-z0-9]{1,32}"
 
 

@@ -133,6 +133,12 @@ LEFT JOIN (
 WHERE _streambuild_copy > ifNull(_streambuild_copies, 0)"""
 
 
-def passage_key(columns: Iterable[str]) -> str:
+def in_order_of_arrival(table: str, columns: Iterable[str], number: str) -> str:
+    """The rows of a table that has no keys, with a column `number` that rises from row to row, with gaps."""
+    place = "bitShiftLeft(toUInt64(splitByChar('_', _part)[2]), 32) + _part_offset"
+    return f"(SELECT {column_list(columns)}, {place} AS {number} FROM {table})"
+
+
+def insert_key(columns: Iterable[str]) -> str:
     """Identifies a row of an adopted table together with the insert that brought it."""
     return row_hash([*columns, INSERT_ID.name])

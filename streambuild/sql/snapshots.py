@@ -26,6 +26,12 @@ _NOT_INHERITED = (
 )
 # A table may owe these to the settings of the query that created it.
 _LENIENT = {"allow_nullable_key": "1", "allow_suspicious_indices": "1"}
+# A replay names the parts that it reads. Unlike SYSTEM STOP MERGES, this outlasts a restart.
+_NO_MERGES = {
+    "max_bytes_to_merge_at_max_space_in_pool": "0",
+    "max_bytes_to_merge_at_min_space_in_pool": "0",
+    "min_age_to_force_merge_seconds": "0",
+}
 
 
 def snapshot_engine(table: Relation) -> str:
@@ -45,7 +51,7 @@ def snapshot_engine(table: Relation) -> str:
     }
     if table.storage_policy not in ("", "default"):
         settings["storage_policy"] = literal(table.storage_policy)
-    listed = ",\n    ".join(f"{name} = {value}" for name, value in (settings | _LENIENT).items())
+    listed = ",\n    ".join(f"{name} = {value}" for name, value in (settings | _LENIENT | _NO_MERGES).items())
     return f"ENGINE = MergeTree\n{keys}\nSETTINGS {listed}"
 
 

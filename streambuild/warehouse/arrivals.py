@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from streambuild.catalog import Arrivals
+from streambuild.catalog.details import TallyDetails
 from streambuild.planner.layout import Layout
 from streambuild.project.source_tables import replay_seconds, source_table
 from streambuild.project.sources import KafkaSource, StreamSource
@@ -39,7 +40,7 @@ def read_arrivals(
         table = relations[source_table(source)]
         counts_as_held = _held_condition(client, layout, source, source.name in stalls)
         older = ", ".join(f"countIf({replay_seconds(source)} < {cutoff})" for cutoff in cutoffs)
-        seconds = replay_seconds(source, tally.marked.details["mode"] if tally else None)
+        seconds = replay_seconds(source, tally.details(TallyDetails).mode if tally else None)
         counts.append(
             f"{label}, intDiv({seconds}, 3600) AS _streambuild_hour, "
             f"count() AS _streambuild_rows, CAST([{older}] AS Array(UInt64)) AS _streambuild_older "

@@ -5,12 +5,15 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
 from streambuild.errors import StreamBuildError
 from streambuild.project.settings import Connection
 from streambuild.sql.ddl import Ddl
 from streambuild.sql.quoting import Scalar, literal
+from streambuild.sql.secrets import hidden
+from streambuild.warehouse import inherited
 
 Row: TypeAlias = dict[str, Any]
 Settings: TypeAlias = Mapping[str, Scalar]
@@ -73,8 +76,16 @@ class Unreachable(StreamBuildError):
     """No answer came. A statement that was sent may or may not have run."""
 
 
+@dataclass(frozen=True)
+class Work:
+    """What the server says that a statement did, the views that it set off included."""
+
+    read_rows: int
+    written_rows: int
+
+
 class Client:
-    """Safe to share between threads. It uses no session and never sends a write twice."""
+    """Safe to share between threads. It keeps no session and never sends a write twice."""
 
     def __init__(self, connection: Connection, database: str, read_timeout: int = 3600) -> None:
         import clickhouse_connect
@@ -114,8 +125,19 @@ class Client:
         self.version = (int(major), int(minor))
         require_supported(self.version, connection.address)
         # Every server takes this in the URL, but only from 26.8 is it a setting, which the driver insists on.
-        self._driver.valid_transport_settings = {*self._driver.valid_transport_settings, "default_format"}
+        transport = {"default_format", "close_session"}
+        self._driver.valid_transport_settings = {*self._driver.valid_transport_settings, *transport}
         self._require_plain_numbers()
+        # What the user has chosen in place of a live view's values. It applies to that user's own queries.
+        self.personal: dict[str, Scalar] = {}
+        self._set_aside_inherited()
+
+    def setting(self, name: str) -> str | None:
+        """As the connection or the user's profile has it. None for one that this server does not know."""
+        known, asked = self._driver.server_settings.get(name), self.connection.settings.get(name)
+        if known is None or asked is None:
+            return known and known.value
+        return str(int(asked) if isinstance(asked, bool) else asked)
 
     def enter_database(self, engine: str) -> None:
         """Once it exists, bare names in users' SQL resolve in the target database."""
@@ -131,6 +153,9 @@ class Client:
     def keep_secrets(self, secrets: Mapping[str, str]) -> None:
         """Maps the placeholders in plans to their values."""
         self._secrets |= secrets
+
+    def reveal(self, source: str, key: str) -> str:
+        return self._secrets[hidden(source, key)]
 
     def rows(
         self, sql: str, settings: Settings | None = None, query_id: str | None = None, *, secret: bool = False
@@ -153,11 +178,18 @@ class Client:
 
     def execute(
         self, sql: str, settings: Settings | None = None, query_id: str | None = None, *, secret: bool = False
-    ) -> None:
+    ) -> Work | None:
+        """None if the server, or a proxy before it, sends no summary."""
+        sent = {**self._settings(_WRITING, settings, query_id), "wait_end_of_query": 1}
         with self._translated():
-            self._driver.raw_query(
-                self._revealed(sql) if secret else sql, settings=self._settings(_WRITING, settings, query_id)
-            )
+            answer = self._driver.command(self._revealed(sql) if secret else sql, settings=sent)
+        summary = getattr(answer, "summary", {})
+        # After a progress report has gone out, an error can come only as the text of a successful answer.
+        if sql.startswith("INSERT") and not summary and "DB::Exception" in str(answer):
+            raise _server_error(self.redact(str(answer)), self.connection)
+        return (
+            Work(int(summary["read_rows"]), int(summary["written_rows"])) if "read_rows" in summary else None
+        )
 
     @contextmanager
     def stream(self, sql: str, format: str, settings: Settings | None = None) -> Iterator[Iterator[bytes]]:
@@ -209,6 +241,36 @@ class Client:
             for spelling in (literal(secret)[1:-1], secret):
                 text = re.sub(rf"(?<!\w){re.escape(spelling)}(?!\w)", "[HIDDEN]", text)
         return text
+
+    def _set_aside_inherited(self) -> None:
+        known = self._driver.server_settings
+        try:
+            elements = self.rows(inherited.PROFILE_ELEMENTS, self._changeable(inherited.WHOLE_RESULTS))
+        except ServerError:
+            elements = []
+        users_values = {name: setting.value for name, setting in known.items()}
+        live = self._changeable(inherited.live_values(self.connection.settings, users_values, elements))
+        self.personal = {name: self.setting(name) or "" for name in live if name not in self._own}
+        self._own = {**live, **self._own}
+
+    def require_whole_results(self) -> None:
+        """For a command that replays. A setting that the user may not change cannot be set aside."""
+        for name, value in inherited.WHOLE_RESULTS.items():
+            if name not in self._own and (fixed := self.setting(name)) not in (None, value):
+                raise StreamBuildError(
+                    f"The profile of `{self.connection.username}` fixes {name} at {fixed}, "
+                    "with which a replay could leave out rows.",
+                    f"Set it to {value or 'nothing'}, or let this user change it.",
+                )
+
+    def _changeable(self, values: Mapping[str, str]) -> dict[str, str]:
+        """Those that differ from what this connection has, and that the user may change."""
+        known = self._driver.server_settings
+        return {
+            name: value
+            for name, value in values.items()
+            if name in known and not known[name].readonly and self.setting(name) != value
+        }
 
     def _require_plain_numbers(self) -> None:
         """Older servers quote large integers unless told not to, and a count of "0" would be true."""

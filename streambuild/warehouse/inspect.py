@@ -17,6 +17,7 @@ IS_MARKED = """startsWith(comment, '{"streambuild":')"""
 _IS_REFRESH_COPY = "startsWith(name, '.tmp')"
 # Until they restart, older servers list the tables that they have dropped as detached.
 _FIRST_VERSION_TO_FORGET_DROPPED = (25, 4)
+_USUAL_DROP_LIMIT = "50000000000"
 
 
 def read_catalog(client: Client) -> Catalog:
@@ -43,7 +44,7 @@ def read_catalog(client: Client) -> Catalog:
         replicas=(facts.get("replicas") or 2) if engine == "Replicated" else 1,
         cloud=bool(server["cloud"]),
         clusters=facts.get("clusters") or {},
-        drop_limit=facts.get("drop_limit") or 0,
+        drop_limit=_own_drop_limit(client, facts.get("drop_limit") or 0),
         free_bytes=facts.get("free_bytes"),
     )
     if engine is None:
@@ -54,6 +55,17 @@ def read_catalog(client: Client) -> Catalog:
         relations=_with_conditions(client, read_relations(client)),
         detached=read_detached(client),
         dependents=_read_dependents(client),
+    )
+
+
+def _own_drop_limit(client: Client, servers: int) -> int:
+    """A setting of the connection or the user's profile takes the place of the server's limit."""
+    name = "max_table_size_to_drop"
+    own = client.setting(name)
+    is_set = own is not None and (name in client.connection.settings or own != _USUAL_DROP_LIMIT)
+    # The server knows best what a value such as `50G` comes to.
+    return (
+        int(client.value(f"SELECT value FROM system.settings WHERE name = '{name}'")) if is_set else servers
     )
 
 

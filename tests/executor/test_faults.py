@@ -10,6 +10,7 @@ import pytest
 
 from streambuild.actions import runs
 from streambuild.catalog import Mark
+from streambuild.catalog.details import LockDetails
 from streambuild.executor import lock
 from streambuild.sql.names import LOCK
 from streambuild.warehouse.client import Unreachable
@@ -190,7 +191,11 @@ def test_a_second_build_is_told_who_holds_the_lock(built):
 def test_a_lock_from_another_host_is_taken_over_once_its_heartbeat_is_missed(built, monkeypatch):
     assert lock.STALE_SECONDS + lock.HEARTBEAT_SECONDS <= 30
     who = {"command": "build", "user": "someone", "host": "elsewhere", "pid": 1, "machine": "elsewhere"}
-    built.execute(built.client.ddl.create_record(LOCK, Mark("", "lock", "20260101T000000Z_a", details=who)))
+    built.execute(
+        built.client.ddl.create_record(
+            LOCK, Mark("", "lock", "20260101T000000Z_a", details=LockDetails(**who))
+        )
+    )
     assert "by someone on elsewhere" in built.build(code=1)
     monkeypatch.setattr(lock, "STALE_SECONDS", 0)
     wait_until(lambda: not lock.read_holder(built.client).is_alive)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from streambuild.executor.step_run import StepRun
+from streambuild.executor.stalls import Stalls
 from streambuild.warehouse.arrivals import read_stalls
 from tests.harness.broker import Broker
 from tests.harness.project import Project, event
@@ -139,9 +139,7 @@ def test_a_stalled_batch_that_expires_during_the_rebuild_is_not_lost(stream, bro
     stall(stream, 10)
     correct(stream)
     with monkeypatch.context() as patch:
-        patch.setattr(
-            StepRun, "audit", lambda run: run.step.fills and broker.expire(stream.topic, POISON + 1)
-        )
+        patch.setattr(Stalls, "refuse_new", lambda *_: broker.expire(stream.topic, POISON + 1))
         assert "the broker expired messages that stall" in stream.build(code=1)
     stream.assert_tidy()
     stream.build()

@@ -4,7 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from streambuild.executor import cut, holds
+from streambuild.executor import chunks
+from streambuild.planner.rebuild import inputs
+from streambuild.planner.sources import holds
 from tests.harness.project import PARSED_FROM_KAFKA, PARSED_FROM_TABLE, SUMMING, TOTALS, event
 from tests.harness.traffic import traffic
 from tests.harness.waiting import wait_until
@@ -63,7 +65,7 @@ def test_an_insert_of_many_blocks_that_spans_the_cut_counts_once(project, first_
 @pytest.mark.also_on_kafka
 def test_the_hold_for_older_servers_is_exact(project, monkeypatch):
     monkeypatch.setattr(holds, "FIRST_VERSION_WITH_STOP", (99, 0))
-    monkeypatch.setattr(cut, "_FIRST_VERSION_WITH_ATTACH_ALL", (99, 0))
+    monkeypatch.setattr(inputs, "FIRST_VERSION_WITH_ATTACH_ALL", (99, 0))
     project.with_stream().build()
     with traffic(project):
         wait_until(lambda: project.value("SELECT count() FROM tbl__parsed"))
@@ -74,7 +76,7 @@ def test_the_hold_for_older_servers_is_exact(project, monkeypatch):
 
 
 def test_a_replay_in_many_chunks_is_exact(project, monkeypatch):
-    monkeypatch.setattr(cut, "CHUNK_ROWS", 170)
+    monkeypatch.setattr(chunks, "CHUNK_ROWS", 170)
     project.with_stream(adopted=True).build()
     for count in (1000, 30, 30, 171):
         project.send(count)

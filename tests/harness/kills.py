@@ -73,7 +73,7 @@ def _run(words, marks, sent, log):
                 marks.pop(0)
                 if not marks:
                     os.kill(os.getpid(), sent)
-        execute(client, sql, *arguments, **options)
+        return execute(client, sql, *arguments, **options)
 
     Client.execute = signal_then_execute
     with Path(log).open("w", buffering=1) as sys.stdout:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from streambuild.compiler.graph import Graph
-from streambuild.executor.holds import FIRST_VERSION_WITH_STOP
+from streambuild.planner.sources.holds import FIRST_VERSION_WITH_STOP
 from streambuild.project.sources import AdoptedSource, KafkaSource, PostgresSource
 from streambuild.sql.quoting import identifier
 from streambuild.warehouse.client import Client, ServerError
@@ -13,13 +13,13 @@ from streambuild.warehouse.inspect import read_database_engine, read_table_engin
 _ON_THE_DATABASE = {
     "SELECT, INSERT": "to replay history",
     "CREATE TABLE, CREATE VIEW, DROP TABLE, DROP VIEW": "to build and swap tables",
-    "ALTER TABLE, ALTER VIEW, TRUNCATE, OPTIMIZE, SYSTEM MERGES": "to take snapshots and catch up",
+    "ALTER TABLE, ALTER VIEW, TRUNCATE, OPTIMIZE": "to take snapshots and catch up",
 }
 _SYSTEM_TABLES = {
     "detached_tables": "to see held sources",
     "parts": "to replay in chunks",
     "processes": "to wait for running inserts",
-    "mutations": "to see which tables were changed by hand",
+    "mutations": "to wait for mutations, and to see which tables were changed by hand",
     "disks": "to check free space",
     "clusters": "to count replicas",
     "server_settings": "to read the drop size limit",

@@ -7,7 +7,7 @@ from typing import Literal
 from streambuild.checks.readings import Refresh
 from streambuild.checks.shards import Health, Problem, Shard, health_of
 from streambuild.checks.status.sources import SourceStatus
-from streambuild.planner.difference import why_changed
+from streambuild.planner.difference import find_difference
 from streambuild.planner.upkeep.faults import find_faults
 
 
@@ -92,14 +92,14 @@ def _measure(name: str, shards: Sequence[Shard]) -> ModelStatus:
         for shard in shards
         if name not in shard.layout.live and not shard.is_busy
     ]
-    reasons = {
-        shard.number: why_changed(shard.layout, model, shard.layout.live[name])
+    differences = {
+        shard.number: find_difference(shard.layout, model, shard.layout.live[name])
         for shard in shards
         if name in shard.layout.live
     }
-    if drift := next(filter(None, reasons.values()), None):
-        where = [str(number) for number, reason in reasons.items() if reason]
-        drift += f" (shard {', '.join(where)})" if len(where) < len(reasons) else ""
+    if drift := next((difference.reason for difference in differences.values() if difference), None):
+        where = [str(number) for number, difference in differences.items() if difference]
+        drift += f" (shard {', '.join(where)})" if len(where) < len(differences) else ""
         status = replace(status, state="drifted", drift=drift)
     return replace(status, problems=tuple(problems))
 

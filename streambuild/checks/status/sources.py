@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from streambuild.catalog.details import FileDetails
 from streambuild.checks.brokers import OffsetsOf
 from streambuild.checks.readings import ConsumerError, Landed, is_polling, read_landed
 from streambuild.checks.shards import Health, Problem, Shard, health_of
@@ -142,7 +143,7 @@ def _drift(source: Source, shard: Shard) -> Iterator[tuple[str, str]]:
         from streambuild.warehouse.lookups import describe_file
 
         try:
-            if mark.details.get("digest") != describe_file(shard.client, source)[0]:
+            if mark.details_as(FileDetails).digest != describe_file(shard.client, source)[0]:
                 yield f"{source.relative_path} has changed", _BUILD
         except StreamBuildError as error:
             yield f"{source.relative_path} cannot be read", error.diagnostics[0].message

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from streambuild.catalog import Relation
+from streambuild.catalog.details import FileDetails
 from streambuild.checks.verify import reconciling
 from streambuild.compiler.repeatability import Repeatability
 from streambuild.errors import StreamBuildError
@@ -189,7 +190,7 @@ class Recomputation:
                 yield f"each row was joined to {name} as that stood at the time"
             # The file may also have changed and changed back.
             elif (
-                table.definition.lookups.get(name) != (lookup.mark and lookup.mark.details.get("digest"))
+                table.definition.lookups.get(name) != lookup.details(FileDetails).digest
                 or lookup.age + 2 < table.age
             ):
                 yield f"older rows were joined to older content of {name}"

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from streambuild.catalog import Catalog, Relation
+from streambuild.catalog.details import Deployment
 from streambuild.compiler.graph import Graph, reachable
 from streambuild.planner.deployments.publish import missing_parts, published_before, published_tables
 from streambuild.planner.draft import Draft, assemble
-from streambuild.planner.layout import Deployment, Layout
+from streambuild.planner.layout import Layout
 from streambuild.planner.plan import Action, Change, Plan
-from streambuild.planner.steps import Step
+from streambuild.planner.steps import StepDraft
 from streambuild.planner.upkeep.removal import drop_models
 from streambuild.sql import names
 
@@ -84,7 +85,7 @@ def _plan_shard(draft: Draft, kept: Mapping[str, str], retention_days: int) -> N
     drop_models(draft, step, doomed)
 
 
-def _drop_dangling_views(draft: Draft, step: Step) -> None:
+def _drop_dangling_views(draft: Draft, step: StepDraft) -> None:
     for table, view in draft.layout.feeds.items():
         if view.marked.deployment and not draft.catalog.has(table):
             step.switch.append(draft.drop_view(view.name))

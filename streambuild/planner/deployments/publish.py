@@ -4,15 +4,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from streambuild.catalog import Catalog, Mark, Relation
+from streambuild.catalog.details import Deployment, StableDetails
 from streambuild.compiler.graph import Graph
 from streambuild.errors import StreamBuildError
 from streambuild.planner.dependents import check_dependents
 from streambuild.planner.difference import column_diff, sql_diff
 from streambuild.planner.distributed import plan_distributed
 from streambuild.planner.draft import Draft, assemble
-from streambuild.planner.layout import Deployment, Layout
+from streambuild.planner.layout import Layout
+from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change, Gate, Plan
-from streambuild.planner.steps import Statement, Step
+from streambuild.planner.steps import StepDraft
 from streambuild.planner.upkeep.removal import drop_models, fronts_of
 from streambuild.sql import names
 
@@ -66,9 +68,9 @@ def plan_rollback(graph: Graph, catalogs: Sequence[Catalog], deployment_id: str 
                 f"Use `streambuild deployment promote {deployment_id}`.",
             )
         draft.warnings += [
-            f"{model} may have missed rows while the gate of {table.definition.source} was broken."
+            f"{model} may have missed rows while the relay of {table.definition.source} was broken."
             for model, table in draft.layout.members(deployment).items()
-            if draft.layout.lost_its_gate(table)
+            if draft.layout.lost_its_relay(table)
         ]
         _publish(draft, deployment)
     return assemble("deployment rollback", drafts, deployment_id)
@@ -104,11 +106,11 @@ def missing_parts(layout: Layout, deployment: Deployment) -> list[str]:
 
 def published_tables(layout: Layout) -> set[str]:
     """What the stable views read."""
-    return {view.marked.details["target"] for view in layout.catalog.marked("stable", layout.project)}
+    return {view.details(StableDetails).target for view in layout.catalog.marked("stable", layout.project)}
 
 
 def has_published(catalog: Catalog, run_id: str) -> bool:
-    return any(view.marked.details.get("run") == run_id for view in catalog.marked("stable"))
+    return any(view.details(StableDetails).run == run_id for view in catalog.marked("stable"))
 
 
 def members_if_published(layout: Layout, deployment: Deployment) -> dict[str, str]:
@@ -186,21 +188,21 @@ def _publish(draft: Draft, deployment: Deployment) -> None:
     draft.changes.insert(
         0, Change(action="publish", kind="deployment", name=deployment.id, relation=record, reason=successor)
     )
-    step.switch.append(Statement(draft.ddl.remark(record, published.mark(draft.project))))
+    step.switch.append(Statement(draft.ddl.remark(record, draft.record_mark(published))))
 
 
-def point_stable_views(draft: Draft, step: Step, members: Mapping[str, Relation]) -> None:
+def point_stable_views(draft: Draft, step: StepDraft, members: Mapping[str, Relation]) -> None:
     replaced = {}
     for model, table in members.items():
         built = table.definition
         view = draft.catalog.relations.get(built.relation)
-        if view and view.mark and view.mark.details.get("target") == table.name:
+        if view and view.details(StableDetails).target == table.name:
             if not draft.catalog.has(names.distributed(model)):
                 plan_distributed(draft, step, model, built, announce=True)
             continue
         draft.claim(built.relation, "stable")
         work = draft.work("stable", model)
-        details = {"target": table.name, "run": draft.run_id}
+        details = StableDetails(target=table.name, run=draft.run_id)
         mark = Mark(draft.project, "stable", model, table.marked.deployment, details=details)
         step.prepare.append(Statement(draft.ddl.create_view(work, stable_select(draft, table), mark)))
         step.switch.append(draft.swap_in(work, built.relation))

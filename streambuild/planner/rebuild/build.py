@@ -18,7 +18,7 @@ from streambuild.planner.request import BuildRequest, Outside
 from streambuild.planner.sources.adopted import plan_adopted
 from streambuild.planner.sources.kafka import ManagedSource
 from streambuild.planner.sources.lookups import plan_file, plan_postgres
-from streambuild.planner.steps import Step
+from streambuild.planner.steps import StepDraft
 from streambuild.planner.upkeep.removal import disconnect_source, dropped
 from streambuild.project.sources import AdoptedSource, FileSource, KafkaSource, PostgresSource
 from streambuild.sql import names
@@ -48,16 +48,29 @@ def _plan_shard(
     draft: Draft, request: BuildRequest, scope: Scope, outside: Outside, deployment: str | None
 ) -> None:
     graph = draft.graph
-    setup, staging, direct, finish = (
+    setup, staging, auditing, direct, finish = (
         draft.step(title)
-        for title in ("Prepare sources", f"Stage {deployment}", "Build models", "Connect sources")
+        for title in (
+            "Prepare sources",
+            f"Stage {deployment}",
+            f"Audit {deployment}",
+            "Build models",
+            "Connect sources",
+        )
     )
     stand_ins: dict[str, str] = {}
+    reshaped = reshaped_files([draft.layout], outside).intersection(scope.sources)
     virtual_closure, direct_closure = (
-        Closure(draft, _models(graph, scope, mode), name, scope.sources, source_stand_ins=stand_ins)
+        Closure(
+            draft,
+            _models(graph, scope, mode),
+            name,
+            scope.sources,
+            source_stand_ins=stand_ins,
+            reshaped_files=reshaped,
+        )
         for mode, name in (("virtual", deployment), ("direct", None))
     )
-    reshaped = reshaped_files([draft.layout], outside)
     for name in scope.sources:
         source = graph.sources[name]
         if isinstance(source, KafkaSource):
@@ -77,7 +90,9 @@ def _plan_shard(
             plan_postgres(direct_closure, direct, source, outside)
     draft.stop_if_refused()
     if deployment:
-        plan_staging(Rebuild(virtual_closure, staging, request, outside), scope.models, request.prune)
+        plan_staging(
+            Rebuild(virtual_closure, staging, request, outside), auditing, scope.models, request.prune
+        )
     plan_direct(Rebuild(direct_closure, direct, request, outside), scope.models, request.prune)
     _plan_removed_sources(draft, finish, request.prune)
     _add_notes(draft, scope, request)
@@ -108,7 +123,7 @@ def _refuse_virtual_readers(draft: Draft, source: FileSource, scope: Scope) -> N
         )
 
 
-def _plan_removed_sources(draft: Draft, step: Step, prune: bool) -> None:
+def _plan_removed_sources(draft: Draft, step: StepDraft, prune: bool) -> None:
     leaving = {change.relation for change in draft.changes if change.action in ("drop", "replace")}
     for role in ("kafka", "stream", "lookup", "postgres"):
         for relation in draft.catalog.marked(role, draft.project):

@@ -29,6 +29,8 @@ class Closure:
     source_shadows: dict[str, str] = field(default_factory=dict)
     # SQL that stands for such a source, or a new one, while nothing has been created.
     source_stand_ins: dict[str, str] = field(default_factory=dict)
+    # The file sources that this build reloads with a column less, or with one of another type.
+    reshaped_files: Collection[str] = ()
 
     @property
     def tables(self) -> list[Model]:

@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from streambuild.catalog import Relation
+from streambuild.catalog.details import FeedDetails
 from streambuild.compiler.graph import Model
 from streambuild.planner.dependents import check_dependents
-from streambuild.planner.difference import column_diff
+from streambuild.planner.difference import loses_columns
 from streambuild.planner.distributed import follow_cluster
 from streambuild.planner.draft import Draft
 from streambuild.planner.plan import Gate
@@ -24,12 +25,13 @@ def plan_direct(rebuild: Rebuild, reasons: dict[str, str], prune: bool) -> None:
         _claim_names(closure, model)
     draft.stop_if_refused()
     rebuild.prepare(reasons)
+    step.audits += rebuild.audits(closure.shadow)
     replaced = [live for model in models if (live := rebuild.predecessor(model))]
     orphans = list(_orphans(closure))
     pruned = orphans if prune else []
     feeds = {names.feed(model.name) for model in closure.tables}
     stopped = list(_views_to_stop(closure, {relation.name for relation in pruned}))
-    silenced = [draft.catalog.relations.get(view.marked.details["target"]) for view in stopped]
+    silenced = [draft.catalog.relations.get(view.details(FeedDetails).target) for view in stopped]
     affected = [*replaced, *pruned, *filter(None, silenced)]
     draft.protect((model.pipeline for model in models), affected)
     draft.hold(
@@ -50,7 +52,7 @@ def plan_direct(rebuild: Rebuild, reasons: dict[str, str], prune: bool) -> None:
             record_protection(draft, step, model, live)
     follow_cluster(draft, step, closure.models)
     draft.warnings += [
-        f"{view.marked.details['target']} is disabled and reads columns that change, so it gets no more "
+        f"{view.details(FeedDetails).target} is disabled and reads columns that change, so it gets no more "
         "rows. Enabling it rebuilds it."
         for view in stopped
         if view.marked.name in draft.graph.disabled
@@ -103,23 +105,15 @@ def _views_to_stop(closure: Closure, pruned: Collection[str]) -> Iterator[Relati
     for name, model in replaced.items():
         live = draft.catalog.relations.get(name)
         old = live.definition.columns if live and live.mark and live.mark.definition else ()
-        if any(line[0] != "+" for line in column_diff(old, model.columns)):
+        if loses_columns(old, model.columns):
             reshaped.add(name)
-    reshaped |= {
-        change.relation
-        for change in draft.changes
-        if change.kind == "source" and any(line[0] != "+" for line in change.column_diff)
-    }
+    reshaped |= {names.raw(source) for source in closure.reshaped_files}
     for view in draft.layout.feeds.values():
-        mark = view.marked
-        if mark.deployment or mark.details["target"] in pruned:
+        mark, feed = view.marked, view.details(FeedDetails)
+        if mark.deployment or feed.target in pruned:
             continue
         fatal = reshaped if mark.name in draft.graph.disabled else reshaped | replaced.keys()
-        if (
-            mark.name in closure.models
-            or mark.details["target"] in replaced
-            or not fatal.isdisjoint(mark.details["reads"])
-        ):
+        if mark.name in closure.models or feed.target in replaced or not fatal.isdisjoint(feed.reads):
             yield view
 
 

@@ -71,7 +71,7 @@ def _is_anchor(closure: Closure, live: Relation) -> bool:
     wanted = closure.draft.graph.models.get(live.marked.name)
     if not built.anchor or built.windowed or (wanted and wanted.replay_anchor == "never"):
         return False
-    if not live.looks_whole or closure.draft.layout.may_have_gap(live):
+    if built.gap or not live.looks_whole or closure.draft.layout.may_have_gap(live):
         return False
     # It has counted each redelivery, and a dropped partition leaves no trace.
     # In such doubt the source is better, as long as it has as much history.

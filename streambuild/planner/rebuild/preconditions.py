@@ -3,10 +3,11 @@
 import re
 
 from streambuild.catalog import Mark
+from streambuild.catalog.details import LockDetails
 from streambuild.compiler.graph import Model
 from streambuild.compiler.hazards import why_engine_is_refused
 from streambuild.errors import did_you_mean
-from streambuild.planner.difference import column_diff
+from streambuild.planner.difference import column_changes
 from streambuild.planner.draft import Draft
 from streambuild.planner.guarantee import why_rows_may_bypass
 from streambuild.planner.rebuild.scope import Scope
@@ -145,11 +146,11 @@ def _check_schema_policy(draft: Draft, model: Model) -> None:
     pipeline, live = draft.graph.pipelines[model.pipeline], draft.layout.live.get(model.name)
     if live is None or pipeline.schema_policy == "allow_all":
         return
-    verbs = {"+": "adds", "-": "removes", "~": "retypes"}
-    for line in column_diff(live.definition.columns, model.columns):
-        if line[0] != "+" or pipeline.schema_policy == "block":
+    verbs = {"added": "adds", "removed": "removes", "retyped": "retypes"}
+    for change in column_changes(live.definition.columns, model.columns):
+        if change.kind != "added" or pipeline.schema_policy == "block":
             draft.refuse(
-                f"`{model.name}` {verbs[line[0]]} the column {line[2:]}, "
+                f"`{model.name}` {verbs[change.kind]} the column {change.spelling}, "
                 f'which `schema_policy = "{pipeline.schema_policy}"` forbids.',
                 f"Keep the column as it is, or change the policy in {pipeline.directory}/pipeline.toml.",
                 model.file,
@@ -200,5 +201,5 @@ def _warn_of_state(draft: Draft) -> None:
 
 
 def describe_holder(lock: Mark) -> str:
-    command, user, host, pid = (lock.details.get(key, "?") for key in ("command", "user", "host", "pid"))
-    return f"`streambuild {command}` by {user} on {host} (process {pid}, run {lock.name})"
+    who = lock.details_as(LockDetails)
+    return f"`streambuild {who.command}` by {who.user} on {who.host} (process {who.pid}, run {lock.name})"

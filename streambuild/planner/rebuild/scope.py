@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from streambuild.catalog import Catalog
+from streambuild.catalog.details import Deployment, FileDetails, PostgresDetails
 from streambuild.compiler.graph import Graph, reachable
 from streambuild.compiler.selectors import select
 from streambuild.errors import Diagnostic, Refused
-from streambuild.planner.difference import why_changed
-from streambuild.planner.layout import Deployment, Layout
+from streambuild.planner.difference import find_difference, loses_columns
+from streambuild.planner.layout import Layout
 from streambuild.planner.request import BuildRequest, Outside
 from streambuild.project.sources import FileSource, PostgresSource
 from streambuild.sql import names
@@ -70,19 +71,19 @@ def _changed_on(layout: Layout, outside: Outside) -> dict[str, str]:
     for name, source in graph.sources.items():
         if isinstance(source, PostgresSource):
             link = layout.catalog.relations.get(names.raw(name))
-            linked = link.mark.details if link and link.mark else {}
+            linked = link.details(PostgresDetails) if link else PostgresDetails()
             # A new password only replaces the link.
-            if linked.get("address") != postgres_details(source, outside)["address"]:
+            if linked.address != postgres_details(source, outside).address:
                 changed |= dict.fromkeys(graph.readers.get(name, ()), f"the source {name} changed")
     for name, model in graph.models.items():
-        if reason := why_changed(layout, model, layout.live.get(name)):
-            changed[name] = reason
+        if difference := find_difference(layout, model, layout.live.get(name)):
+            changed[name] = difference.reason
     return changed
 
 
-def postgres_details(source: PostgresSource, outside: Outside) -> dict[str, object]:
+def postgres_details(source: PostgresSource, outside: Outside) -> PostgresDetails:
     address = f"{source.user}@{source.host}:{source.port}/{source.database}/{source.table}"
-    return {"address": address, "secrets": outside.secret_digests.get(source.name, "")}
+    return PostgresDetails(address=address, secrets=outside.secret_digests.get(source.name, ""))
 
 
 def reshaped_files(layouts: Sequence[Layout], outside: Outside) -> set[str]:
@@ -92,10 +93,7 @@ def reshaped_files(layouts: Sequence[Layout], outside: Outside) -> set[str]:
         for table in layout.catalog.marked("lookup", layout.project)
         if isinstance(layout.graph.sources.get(table.marked.name), FileSource)
         and table.marked.name in outside.lookups
-        and any(
-            tuple(column) not in [(new.name, new.type) for new in outside.lookups[table.marked.name].columns]
-            for column in table.marked.details["columns"]
-        )
+        and loses_columns(table.details(FileDetails).loaded, outside.lookups[table.marked.name].columns)
     }
 
 
@@ -139,7 +137,9 @@ def _already_staged(layouts: Sequence[Layout], virtual: set[str], pruned: set[st
             and pruned.isdisjoint(deployment.members)
             and deployment.replaces == {name: active.get(name, "") for name in touched}
             and all(deployment.members.get(name) == active[name] for name in active.keys() - touched)
-            and not any(why_changed(layout, layout.graph.models[name], members.get(name)) for name in virtual)
+            and not any(
+                find_difference(layout, layout.graph.models[name], members.get(name)) for name in virtual
+            )
         )
 
     for candidate in reversed(layouts[0].deployments):

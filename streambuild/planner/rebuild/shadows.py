@@ -4,26 +4,31 @@ from dataclasses import asdict, replace
 from functools import partial
 
 from streambuild.catalog import Definition, Mark, Relation
+from streambuild.catalog.details import FeedDetails
 from streambuild.compiler.graph import Model
 from streambuild.compiler.listing import refresh_schedule
 from streambuild.planner.difference import column_diff, fingerprint, sql_diff
 from streambuild.planner.distributed import plan_distributed
 from streambuild.planner.draft import Draft
+from streambuild.planner.operations.audits import AuditQuery
+from streambuild.planner.operations.base import Deferred, Statement
+from streambuild.planner.operations.definitions import Shadow
 from streambuild.planner.plan import Action, Change, Gate
-from streambuild.planner.rebuild.closure import Closure
+from streambuild.planner.rebuild.closure import Closure, Naming
 from streambuild.planner.rebuild.fills import Fills
 from streambuild.planner.rebuild.history_loss import skipped_rows, weigh_loss
 from streambuild.planner.rebuild.model_checks import check_model
 from streambuild.planner.rebuild.origins import keeps_emitted_rows
 from streambuild.planner.rebuild.windows import Window, choose_windows
 from streambuild.planner.request import BuildRequest, Outside
-from streambuild.planner.steps import AuditQuery, Shadow, Statement, Step
+from streambuild.planner.steps import StepDraft
 from streambuild.project.sources import AdoptedSource
 from streambuild.sql import names
+from streambuild.sql.ddl import Ddl
 
 
 class Rebuild:
-    def __init__(self, closure: Closure, step: Step, request: BuildRequest, outside: Outside) -> None:
+    def __init__(self, closure: Closure, step: StepDraft, request: BuildRequest, outside: Outside) -> None:
         self.closure = closure
         self.draft = closure.draft
         self.ddl = closure.draft.ddl
@@ -41,26 +46,28 @@ class Rebuild:
             assert model.storage
             create = self.ddl.create_table(closure.shadow(model.name), model.columns, model.storage)
             step.prepare.append(Statement(create, file=model.file))
+        self.draft.hold(step, (model.source for model in closure.tables))
         self.fills.plan()
         skipped = skipped_rows(closure, self.fills.origins, self.windows)
         for model in closure.models.values():
             live = self.predecessor(model)
             mark = self._marks[model.name] = self._mark(model, live, skipped.get(model.name, 0))
             if model.storage:
+                table = closure.shadow(model.name)
+                record = Deferred("its mark", partial(_recomment, self.ddl, table))
                 step.shadows.append(
-                    Shadow(closure.shadow(model.name), self.draft.work("view", model.name), mark, model.file)
+                    Shadow(table, self.draft.work("view", model.name), mark, record, model.file)
                 )
             else:
-                trial = self.ddl.create_view(
+                # Only to have the server accept it on the new tables.
+                view = self.ddl.create_view(
                     closure.shadow(model.name), closure.render(model.query, closure.during)
                 )
-                step.trials.append(Statement(trial, file=model.file))
+                step.fill.append(Statement(view, file=model.file))
             if live:
                 self._weigh_history(model, live, skipped.get(model.name, 0))
             check_model(closure, model)
             self._record(model, live, reasons[model.name])
-        self._plan_audits()
-        self.draft.hold(step, (model.source for model in closure.tables))
 
     def switch(self) -> None:
         """Call once the views on the old tables are planned to be dropped."""
@@ -76,14 +83,14 @@ class Rebuild:
                 switch += draft.put(closure.final(model.name), create)
         # Children first, so that no row reaches a table that cannot yet pass it on.
         switch += [Statement(self.create_feed(model), file=model.file) for model in reversed(closure.tables)]
-        switch += self.fills.after_switch
+        switch += self.fills.inputs.after_switch
         for name, mark in self._marks.items():
             if mark.definition and not closure.deployment:
                 plan_distributed(draft, self.step, name, mark.definition)
 
     def create_feed(self, model: Model) -> str:
         closure = self.closure
-        details = {"target": closure.final(model.name), "reads": list(self._reads(model).values())}
+        details = FeedDetails(target=closure.final(model.name), reads=tuple(self._reads(model).values()))
         mark = Mark(self.draft.project, "feed", model.name, closure.deployment, details=details)
         name = names.feed(model.name, closure.deployment)
         return self.ddl.create_feed(
@@ -132,7 +139,7 @@ class Rebuild:
             since=window.since,
             skipped=skipped,
             skipped_since=arrivals.missing(window.since) if window.since else 0,
-            gate=self.draft.gate_generation(driver) if isinstance(driver, AdoptedSource) else None,
+            gate=self.draft.relay_generation(driver) if isinstance(driver, AdoptedSource) else None,
         )
         return Mark(self.draft.project, "model", model.name, self.closure.deployment, definition)
 
@@ -171,10 +178,10 @@ class Rebuild:
             )
         )
 
-    def _plan_audits(self) -> None:
+    def audits(self, naming: Naming) -> list[AuditQuery]:
+        """Those that read a model of the closure. `naming` gives the table to read for each."""
         closure, layout = self.closure, self.draft.layout
-        staged = self.step.audits_after_switch = closure.deployment is not None
-        naming = closure.final if staged else closure.shadow
+        queries = []
         for audit in self.draft.graph.audits:
             if closure.models.keys().isdisjoint(audit.inputs):
                 continue
@@ -194,12 +201,11 @@ class Rebuild:
             tables = {name: naming(name) for name in set(audit.inputs).union(*behind)}
             sql = audit.query.render(partial(layout.bind_reader, overrides=tables))
             spans_shards = self.draft.graph.settings.cluster is not None
-            self.step.audits.append(
-                AuditQuery(audit.name, sql, audit.severity, audit.file, audit.line, spans_shards)
-            )
+            queries.append(AuditQuery(audit.name, sql, audit.severity, audit.file, audit.line, spans_shards))
+        return queries
 
 
-def record_protection(draft: Draft, step: Step, model: Model, live: Relation) -> None:
+def record_protection(draft: Draft, step: StepDraft, model: Model, live: Relation) -> None:
     """Keeps an unchanged model's mark up to date, so that its protection outlives the folder."""
     current = replace(live.definition, pipeline=model.pipeline, protection=_protection(draft, model))
     if current != live.definition:
@@ -217,6 +223,10 @@ def record_protection(draft: Draft, step: Step, model: Model, live: Relation) ->
                 reason=reason,
             )
         )
+
+
+def _recomment(ddl: Ddl, table: str, comment: str) -> str:
+    return ddl.alter(table, f"MODIFY COMMENT {comment}")
 
 
 def _protection(draft: Draft, model: Model) -> dict[str, str] | None:

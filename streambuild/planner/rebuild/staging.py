@@ -3,18 +3,20 @@
 from dataclasses import replace
 
 from streambuild.catalog import Relation
+from streambuild.catalog.details import Deployment
 from streambuild.planner.deployments.publish import published_tables
-from streambuild.planner.layout import Deployment
+from streambuild.planner.operations.audits import Audit
+from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change
 from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.rebuild.shadows import Rebuild
 from streambuild.planner.sources.lookups import swap_in_sources
-from streambuild.planner.steps import Statement
+from streambuild.planner.steps import StepDraft
 from streambuild.planner.upkeep.removal import dropped
 from streambuild.sql import names
 
 
-def plan_staging(rebuild: Rebuild, reasons: dict[str, str], prune: bool) -> None:
+def plan_staging(rebuild: Rebuild, auditing: StepDraft, reasons: dict[str, str], prune: bool) -> None:
     closure, step, draft = rebuild.closure, rebuild.step, rebuild.draft
     layout, deployment_id = draft.layout, closure.deployment
     assert deployment_id
@@ -22,6 +24,10 @@ def plan_staging(rebuild: Rebuild, reasons: dict[str, str], prune: bool) -> None
     _refuse_direct_stalls(closure)
     draft.stop_if_refused()
     rebuild.prepare(reasons)
+    # A step of their own, so that the deployment outlasts their failure.
+    if audits := rebuild.audits(closure.final):
+        outcome = "The deployment stays staged, for you to look into. Nothing after it was built."
+        auditing.checks.append(Audit(tuple(audits), outcome))
     _drop_stalling_views(rebuild)
     swap_in_sources(closure, step)
     rebuild.switch()
@@ -43,7 +49,7 @@ def plan_staging(rebuild: Rebuild, reasons: dict[str, str], prune: bool) -> None
     )
     step.switch.append(
         Statement(
-            draft.ddl.create_record(names.deployment_record(deployment_id), deployment.mark(draft.project))
+            draft.ddl.create_record(names.deployment_record(deployment_id), draft.record_mark(deployment))
         )
     )
     draft.changes += [

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from streambuild.catalog import Relation, Storage, collapses
 from streambuild.compiler.graph import Graph, Model
-from streambuild.planner.difference import column_diff, is_breaking
+from streambuild.planner.difference import column_changes, is_breaking
 from streambuild.planner.layout import Layout
 from streambuild.planner.request import BuildRequest, parse_start_time
 from streambuild.project.source_tables import source_table, time_column
@@ -15,7 +15,7 @@ from streambuild.sql.lexer import tokenize
 from streambuild.sql.quoting import unquote
 from streambuild.wording import format_duration, format_time
 
-# Time to approve a plan, in which the source's TTL must not reach the cut.
+# Time to approve a plan, in which the source's TTL must not reach the window.
 _EXPIRY_MARGIN = 6 * 3600
 
 
@@ -139,7 +139,7 @@ def _around_stall(layout: Layout, source: StreamSource, window: Window) -> Windo
 
 
 def _within_held_rows(layout: Layout, source: StreamSource, window: Window, may_move: bool) -> Window:
-    """Moves the cut past what the source has lost or is about to, since the active table still has that."""
+    """Moves the start past what the source has lost or soon will, since the active table still has that."""
     assert window.since is not None
     catalog, since = layout.catalog, window.since
     table = catalog.relations.get(source_table(source))
@@ -148,7 +148,7 @@ def _within_held_rows(layout: Layout, source: StreamSource, window: Window, may_
     if span := retention_seconds(engine_ttl(table.engine_full)):
         since = max(since, catalog.now - span + min(span // 2, _EXPIRY_MARGIN))
     arrivals = catalog.arrivals_at(source.name)
-    # Losses are known by the hour. In the hour of the cut, a TTL accounts for them.
+    # Losses are known by the hour. In the hour of the start, a TTL accounts for them.
     first = -(-since // 3600) if span else since // 3600
     thinned = [hour for hour, rows in arrivals.tallied.items() if arrivals.held.get(hour, 0) < rows]
     if thinned and max(thinned) >= first:
@@ -186,10 +186,10 @@ def _why_not_seeded(layout: Layout, model: Model, live: Relation, column: str, t
         return "the active table was built from another source"
     if live.name not in layout.feeds:
         return "the active table has stopped streaming"
-    if layout.may_have_gap(live):
+    if built.gap or layout.may_have_gap(live):
         return "the active table may have missed rows"
-    if retyped := [line for line in column_diff(built.columns, model.columns) if line[0] == "~"]:
-        return f"a column changed type ({retyped[0][2:]})"
+    if retyped := [c for c in column_changes(built.columns, model.columns) if c.kind == "retyped"]:
+        return f"a column changed type ({retyped[0].spelling})"
     return None
 
 

@@ -1,14 +1,16 @@
-"""Validates an adopted table and keeps the gate through which models read it. The table is never altered."""
+"""Validates an adopted table and keeps the relay through which models read it. The table is never altered."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from streambuild.catalog import Column, Mark, Relation, Storage
+from streambuild.catalog.details import StreamDetails
 from streambuild.errors import did_you_mean
 from streambuild.planner.draft import Draft
+from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change
 from streambuild.planner.sources.tally import plan_tally
-from streambuild.planner.steps import Statement, Step
+from streambuild.planner.steps import StepDraft
 from streambuild.project.sources import AdoptedSource
 from streambuild.sql import landing, names
 from streambuild.sql.ddl import structure
@@ -53,9 +55,9 @@ def validate_adopted(draft: Draft, source: AdoptedSource) -> Relation | None:
 
 
 def plan_adopted(
-    draft: Draft, source: AdoptedSource, rebuilt: Collection[str], setup: Step, finish: Step
+    draft: Draft, source: AdoptedSource, rebuilt: Collection[str], setup: StepDraft, finish: StepDraft
 ) -> None:
-    """The gate carries only what models read, so that it never blocks a change to the other columns."""
+    """The relay carries only what models read, so that it never blocks a change to the other columns."""
     table = validate_adopted(draft, source)
     if table is None:
         return
@@ -72,25 +74,26 @@ def plan_adopted(
         draft.claim(part, "stream", "gate")
     if stream and stream.mark and _refuse_drift(draft, source, stream):
         return
-    gate = draft.catalog.relations.get(names.feed(name))
-    # A gate does not follow its table through a rename, so a replaced table needs a new one.
-    is_ours = stream and draft.owns(stream) and stream.marked.details["table_uuid"] == table.uuid
+    relay = draft.catalog.relations.get(names.feed(name))
+    # A relay does not follow its table through a rename, so a replaced table needs a new one.
+    is_ours = stream and draft.owns(stream) and stream.details(StreamDetails).table_uuid == table.uuid
     if stream and is_ours and draft.catalog.has(names.feed(name)):
-        carried = stream.marked.details["columns"]
-        if layout.gate_generation(source) is None or any(column.name not in carried for column in during):
+        carried = stream.details(StreamDetails).columns
+        if layout.relay_generation(source) is None or any(column.name not in carried for column in during):
             setup.prepare += _reshape(draft, source, during, stream.columns)
-            carried = [column.name for column in during]
+            draft.streams[name] = _details(draft, source, during)
+            carried = draft.streams[name].columns
         if wanted and len(after) < len(carried):
             finish.prepare += reversed(_reshape(draft, source, after, during))
         plan_tally(draft, setup, source, covers_everything=False)
     elif wanted or built:
-        if gate:
-            setup.prepare.append(Statement(draft.ddl.drop(gate.name)))
-        _create_gate(draft, source, during, setup, stream)
+        if relay:
+            setup.prepare.append(Statement(draft.ddl.drop(relay.name)))
+        _create_relay(draft, source, during, setup, stream)
 
 
-def _create_gate(
-    draft: Draft, source: AdoptedSource, columns: Sequence[Column], step: Step, stream: Relation | None
+def _create_relay(
+    draft: Draft, source: AdoptedSource, columns: Sequence[Column], step: StepDraft, stream: Relation | None
 ) -> None:
     name, ddl = source.name, draft.ddl
     if stream:
@@ -102,25 +105,25 @@ def _create_gate(
         )
         step.prepare.append(Statement(create, file=source.file))
     plan_tally(draft, step, source, covers_everything=False)
-    select = landing.gate_select(ddl.name(source.table_name), (column.name for column in columns))
+    select = landing.relay_select(ddl.name(source.table_name), (column.name for column in columns))
     step.prepare.append(
         Statement(ddl.create_feed(names.feed(name), names.stream(name), select, draft.mark("gate", name)))
     )
     draft.connected.add(name)
-    reason = f"a gate on the adopted table {source.table_name}, which is not altered"
+    draft.streams[name] = _details(draft, source, columns)
+    reason = f"a relay on the adopted table {source.table_name}, which is not altered"
     draft.changes.append(
         Change(action="create", kind="source", name=name, relation=names.stream(name), reason=reason)
     )
 
 
 def adopted_drift(source: AdoptedSource, stream: Relation) -> list[str]:
-    live, wanted = stream.marked.details, {"table_name": source.table_name, "roles": dict(source.roles)}
-    labels = {"table_name": "table_name", "roles": "replay_boundary.columns"}
-    return [
-        f"{labels[key]}: {live.get(key)} -> {value}"
-        for key, value in wanted.items()
-        if live.get(key) != value
-    ]
+    live = stream.details(StreamDetails)
+    pairs = {
+        "table_name": (live.table_name, source.table_name),
+        "replay_boundary.columns": (dict(live.roles), dict(source.roles)),
+    }
+    return [f"{key}: {old} -> {new}" for key, (old, new) in pairs.items() if old != new]
 
 
 def _refuse_drift(draft: Draft, source: AdoptedSource, stream: Relation) -> bool:
@@ -136,14 +139,16 @@ def _refuse_drift(draft: Draft, source: AdoptedSource, stream: Relation) -> bool
 
 
 def _mark(draft: Draft, source: AdoptedSource, columns: Iterable[Column]) -> Mark:
-    return draft.mark(
-        "stream",
-        source.name,
+    return draft.mark("stream", source.name, _details(draft, source, columns))
+
+
+def _details(draft: Draft, source: AdoptedSource, columns: Iterable[Column]) -> StreamDetails:
+    return StreamDetails(
         table_name=source.table_name,
         table_uuid=draft.catalog.relations[source.table_name].uuid,
         roles=dict(source.roles),
-        columns=[column.name for column in columns],
-        generation=draft.gate_generation(source),
+        columns=tuple(column.name for column in columns),
+        generation=draft.relay_generation(source),
     )
 
 
@@ -167,6 +172,6 @@ def _reshape(
     draft: Draft, source: AdoptedSource, columns: Sequence[Column], live: Sequence[Column]
 ) -> list[Statement]:
     """In this order when widening and the reverse when narrowing, the mark never promises too much."""
-    select = landing.gate_select(draft.ddl.name(source.table_name), (column.name for column in columns))
+    select = landing.relay_select(draft.ddl.name(source.table_name), (column.name for column in columns))
     modify = Statement(draft.ddl.alter(names.feed(source.name), f"MODIFY QUERY {select}"))
     return [*_add_columns(draft, source, columns, live), modify, _remark(draft, source, columns)]

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from streambuild.catalog import Catalog
+from streambuild.catalog.details import TallyDetails
 from streambuild.compiler.graph import Graph
 from streambuild.errors import StreamBuildError, did_you_mean
 from streambuild.planner.draft import Draft, assemble
+from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change, Gate, Plan
 from streambuild.planner.request import Outside
 from streambuild.planner.sources.adopted import adopted_drift, validate_adopted
 from streambuild.planner.sources.kafka import ManagedSource
 from streambuild.planner.sources.tally import plan_tally
-from streambuild.planner.steps import Statement, Step
+from streambuild.planner.steps import StepDraft
 from streambuild.project.sources import AdoptedSource, KafkaSource, Source
 from streambuild.sql import names
 
@@ -94,7 +96,7 @@ def _built(draft: Draft, source: KafkaSource, outside: Outside) -> ManagedSource
     return managed
 
 
-def _reset_managed(managed: ManagedSource, step: Step) -> None:
+def _reset_managed(managed: ManagedSource, step: StepDraft) -> None:
     draft, name = managed.draft, managed.source.name
     assert managed.raw
     ddl, raw, work = draft.ddl, names.raw(name), draft.work("landing", name)
@@ -122,7 +124,7 @@ def _reset_managed(managed: ManagedSource, step: Step) -> None:
     )
 
 
-def _reset_adopted(draft: Draft, source: AdoptedSource, step: Step) -> None:
+def _reset_adopted(draft: Draft, source: AdoptedSource, step: StepDraft) -> None:
     name = source.name
     stream = draft.catalog.relations.get(names.stream(name))
     if stream is None or not draft.owns(stream):
@@ -136,7 +138,7 @@ def _reset_adopted(draft: Draft, source: AdoptedSource, step: Step) -> None:
     parts = [names.feed(name), *(view.name for view in readers), names.tally_feed(name), stream.name]
     step.switch += [draft.drop_view(part) for part in parts if draft.catalog.has(part)]
     if tally := draft.catalog.relations.get(names.tally(name)):
-        mark = replace(tally.marked, details={**tally.marked.details, "complete": False})
+        mark = replace(tally.marked, details=replace(tally.details(TallyDetails), complete=False))
         step.switch.append(Statement(draft.ddl.remark(tally.name, mark)))
     differences = "; ".join(adopted_drift(source, stream)) or "no field changed"
     reason = (

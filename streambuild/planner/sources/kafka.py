@@ -1,21 +1,24 @@
 """Creates a managed source's objects, and tells safe drift from drift that would lose messages."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from streambuild.catalog import Relation, engine_family
+from streambuild.catalog.details import ConsumerDetails, LandingDetails
 from streambuild.planner.dependents import refuse_other_ingests
 from streambuild.planner.draft import Draft
+from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Action, Change, Check
 from streambuild.planner.request import Outside
 from streambuild.planner.sources.tally import plan_tally
-from streambuild.planner.steps import Statement, Step
+from streambuild.planner.steps import StepDraft
 from streambuild.project.kafka_security import TLS_SETTINGS
 from streambuild.project.sources import IDENTITY_SETTINGS, KafkaSource
 from streambuild.sql import landing, names
 from streambuild.sql.ddl import trial_table
 from streambuild.sql.engines import engine_settings, engine_ttl, same_expression
 from streambuild.sql.quoting import Scalar
+from streambuild.sql.secrets import Reveal
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,8 @@ class ManagedSource:
         if self.kafka:
             return engine_settings(self.kafka.engine_full, positional=list(IDENTITY_SETTINGS))
         # The landing table remembers where its rows came from, should the Kafka table be lost.
-        return self.raw.mark.details if self.raw and self.raw.mark else {}
+        recorded = asdict(self.raw.details(LandingDetails)) if self.raw else {}
+        return {key: value for key, value in recorded.items() if value}
 
     @property
     def identity(self) -> dict[str, str]:
@@ -73,11 +77,12 @@ class ManagedSource:
             consumer += self._setting_changes(self.kafka)
         live_ttl = engine_ttl(self.raw.engine_full) if self.raw else self.source.ttl
         same_ttl = same_expression(live_ttl or "", self.source.ttl or "")
-        return Drift(incompatible, consumer, None if same_ttl else f"ttl: {live_ttl} -> {self.source.ttl}")
+        ttl = f"ttl: {live_ttl or 'unset'} -> {self.source.ttl or 'unset'}"
+        return Drift(incompatible, consumer, None if same_ttl else ttl)
 
     def _setting_changes(self, kafka: Relation) -> list[str]:
-        recorded = kafka.mark.details if kafka.mark else {}
-        secret = {*self.source.secret_keys, *recorded.get("secret_keys", ())}
+        recorded = kafka.details(ConsumerDetails)
+        secret = {*self.source.secret_keys, *recorded.secret_keys}
         secret |= {key for key, value in self.live.items() if value == "[HIDDEN]"}
         wanted = {key: _as_stored(value) for key, value in self.settings.items()}
         keys = (wanted.keys() | self.live.keys()) - secret - {*IDENTITY_SETTINGS, "kafka_handle_error_mode"}
@@ -86,7 +91,7 @@ class ManagedSource:
             for key in sorted(keys)
             if _as_stored(self.live.get(key)) != wanted.get(key)
         ]
-        if recorded.get("secrets", "") != self.outside.secret_digests.get(self.source.name, ""):
+        if recorded.secrets != self.outside.secret_digests.get(self.source.name, ""):
             changes.append(f"settings.{', '.join(sorted(secret))}: rotated")
         return changes
 
@@ -102,7 +107,7 @@ class ManagedSource:
                 self.source.line,
             )
 
-    def plan_build(self, setup: Step, start: Step) -> None:
+    def plan_build(self, setup: StepDraft, start: StepDraft) -> None:
         draft, name = self.draft, self.source.name
         drift = self.drift()
         self.refuse_incompatible(drift)
@@ -159,7 +164,7 @@ class ManagedSource:
                     self.source.line,
                 )
 
-    def _take_over(self, setup: Step) -> None:
+    def _take_over(self, setup: StepDraft) -> None:
         draft = self.draft
         if self.raw:
             # The old view fills it with '', so the column can come before the switch.
@@ -169,7 +174,7 @@ class ManagedSource:
         self.replace_consumer(setup)
         self.record("update", f"taken over; its rows and the group {self.group} are kept")
 
-    def replace_consumer(self, step: Step, between: list[Statement] | None = None) -> None:
+    def replace_consumer(self, step: StepDraft, between: list[Statement] | None = None) -> None:
         """Holds the source, so that the old consumer has committed all that it landed."""
         draft, name = self.draft, self.source.name
         work, kafka, ingest = draft.work("kafka", name), names.kafka(name), names.feed(name)
@@ -183,13 +188,17 @@ class ManagedSource:
             step.switch += [Statement(draft.ddl.attach(ingest), guard=ingest), draft.drop_view(ingest)]
         step.switch += between or []
         step.switch.append(
-            Statement(draft.ddl.remark(names.raw(name), draft.mark("landing", name, **self.identity)))
+            Statement(
+                draft.ddl.remark(
+                    names.raw(name), draft.mark("landing", name, LandingDetails(**self.identity))
+                )
+            )
         )
         step.switch += [Statement(draft.ddl.rename(work, kafka), guard=work), self._create_ingest()]
 
-    def create_landing(self, step: Step, table: str) -> None:
+    def create_landing(self, step: StepDraft, table: str) -> None:
         storage = landing.landing_storage(self.source.ttl)
-        mark = self.draft.mark("landing", self.source.name, **self.identity)
+        mark = self.draft.mark("landing", self.source.name, LandingDetails(**self.identity))
         create = self.draft.ddl.create_table(table, landing.LANDING_COLUMNS, storage, mark)
         step.prepare.append(Statement(create, file=self.source.file))
         self.check_ttl()
@@ -200,12 +209,21 @@ class ManagedSource:
             Check(check, f"The TTL of `{self.source.name}` is not valid", self.source.file, self.source.line)
         )
 
-    def create_consumer(self, step: Step, table: str) -> None:
+    def create_consumer(self, step: StepDraft, table: str) -> None:
         source = self.source
         secrets = self.outside.secret_digests.get(source.name, "")
-        mark = self.draft.mark("kafka", source.name, secrets=secrets, secret_keys=source.secret_keys)
-        create = self.draft.ddl.create_linked_table(table, landing.kafka_definition(self.settings), mark)
-        step.prepare.append(Statement(create, file=source.file, secret=True))
+        mark = self.draft.mark(
+            "kafka", source.name, ConsumerDetails(secrets=secrets, secret_keys=source.secret_keys)
+        )
+
+        def create(reveal: Reveal) -> str:
+            settings = {
+                key: reveal(source.name, key) if key in source.secret_keys else value
+                for key, value in self.settings.items()
+            }
+            return self.draft.ddl.create_linked_table(table, landing.kafka_definition(settings), mark)
+
+        step.prepare.append(Statement.secret(create, source.file))
         if any(key in TLS_SETTINGS for key in (*source.settings, *source.secret_keys)):
             self.draft.notes.append(
                 "The kafka_ssl_* settings serve only StreamBuild's own connections to the broker. "

@@ -2,31 +2,35 @@
 
 from collections.abc import Collection
 
-from streambuild.catalog import Column, Storage
+from streambuild.catalog import Storage
+from streambuild.catalog.details import FileDetails, PostgresDetails
 from streambuild.compiler.graph import Model
 from streambuild.planner.dependents import check_dependents
 from streambuild.planner.difference import column_diff
 from streambuild.planner.draft import Draft
+from streambuild.planner.operations.base import Statement
+from streambuild.planner.operations.loads import Load
 from streambuild.planner.plan import Change, Check
 from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.rebuild.scope import postgres_details
 from streambuild.planner.request import Lookup, Outside
-from streambuild.planner.steps import Load, Statement, Step
+from streambuild.planner.steps import StepDraft
 from streambuild.project.sources import FileSource, PostgresSource, Source
-from streambuild.sql import names
+from streambuild.sql import landing, names
 from streambuild.sql.ddl import empty_select, trial_table
 from streambuild.sql.references import parse_query
+from streambuild.sql.secrets import Reveal
 
 # Before it, refreshable views were experimental.
 FIRST_VERSION_WITH_REFRESH = (24, 10)
 
 
 def plan_file(
-    closure: Closure, step: Step, source: FileSource, lookup: Lookup, rebuilt: Collection[str]
+    closure: Closure, step: StepDraft, source: FileSource, lookup: Lookup, rebuilt: Collection[str]
 ) -> None:
     draft, name = closure.draft, source.name
     live = draft.catalog.relations.get(names.raw(name))
-    loaded = live.mark.details if live and live.mark and draft.owns(live) else {}
+    loaded = live.details(FileDetails) if live and draft.owns(live) else FileDetails()
     stale = [
         model
         for model, relation in draft.layout.live.items()
@@ -37,21 +41,21 @@ def plan_file(
             f"{', '.join(stale)} joined older content of {source.relative_path}; only new rows see the "
             f"present one. To redo history, build with --select {name}+"
         )
-    if loaded.get("digest") == lookup.digest:
+    if loaded.digest == lookup.digest:
         return
     work = draft.work("file", name)
-    columns = [[column.name, column.type] for column in lookup.columns]
-    mark = draft.mark("lookup", name, digest=lookup.digest, columns=columns)
+    columns = tuple((column.name, column.type) for column in lookup.columns)
+    mark = draft.mark("lookup", name, FileDetails(digest=lookup.digest, columns=columns))
     step.prepare.append(
         Statement(draft.ddl.create_table(work, lookup.columns, Storage(), mark), file=source.file)
     )
-    step.loads.append(Load(source, work, lookup.columns))
+    step.prepare.append(Load(source, work, draft.ddl.name(work), lookup.columns))
     create = trial_table(lookup.columns, Storage())
     draft.checks.append(
         Check(create, f"ClickHouse rejects the columns of `{name}`", source.file, source.line)
     )
     check_dependents(draft, {names.raw(name): lookup.columns})
-    old = [Column(*column) for column in loaded.get("columns", columns)]
+    old = loaded.loaded or lookup.columns
     reason = f"{source.relative_path} changed" if live else f"new, from {source.relative_path}"
     _replace(
         closure,
@@ -64,27 +68,33 @@ def plan_file(
     )
 
 
-def plan_postgres(closure: Closure, step: Step, source: PostgresSource, outside: Outside) -> None:
+def plan_postgres(closure: Closure, step: StepDraft, source: PostgresSource, outside: Outside) -> None:
     """Linked afresh whenever a reader is rebuilt, since the link fixes the columns that it sees."""
     draft, name = closure.draft, source.name
     work, details = draft.work("postgres", name), postgres_details(source, outside)
     live = draft.catalog.relations.get(names.raw(name))
-    linked = live.mark.details if live and live.mark else {}
-    rotated = linked != details and linked.get("address") == details["address"]
+    linked = live.details(PostgresDetails) if live else PostgresDetails()
+    rotated = linked != details and linked.address == details.address
     if not (rotated or any(name in model.inputs for model in closure.models.values())):
         return
     for model in closure.tables:
         if model.driving == name:
             _check_refreshed(draft, model, source)
-    create = draft.ddl.create_linked_table(
-        work, f"ENGINE = PostgreSQL({source.arguments})", draft.mark("postgres", name, **details)
-    )
-    step.prepare.append(Statement(create, file=source.file, secret=True))
+
+    def create(reveal: Reveal) -> str:
+        login = (source.user, reveal(name, "password"))
+        arguments = landing.postgres_arguments(
+            source.host, source.port, source.database, source.table, *login
+        )
+        mark = draft.mark("postgres", name, details)
+        return draft.ddl.create_linked_table(work, f"ENGINE = PostgreSQL({arguments})", mark)
+
+    step.prepare.append(Statement.secret(create, source.file))
     stand_in = f"(SELECT * FROM postgresql({source.arguments}))"
     subject = f"ClickHouse cannot read the source `{name}`"
     draft.checks.append(Check(f"DESCRIBE {stand_in}", subject, source.file, source.line, secret=True))
-    reason = "its password changed" if rotated else f"a link to {details['address']}"
-    _replace(closure, source, work, stand_in, reason, str(details["address"]))
+    reason = "its password changed" if rotated else f"a link to {details.address}"
+    _replace(closure, source, work, stand_in, reason, details.address)
 
 
 def _check_refreshed(draft: Draft, model: Model, source: PostgresSource) -> None:
@@ -119,7 +129,7 @@ def _check_refreshed(draft: Draft, model: Model, source: PostgresSource) -> None
             )
 
 
-def swap_in_sources(closure: Closure, step: Step) -> None:
+def swap_in_sources(closure: Closure, step: StepDraft) -> None:
     step.switch += [
         closure.draft.swap_in(work, names.raw(name)) for name, work in closure.source_shadows.items()
     ]

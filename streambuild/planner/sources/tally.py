@@ -1,15 +1,17 @@
 """The count of every row that has reached a source, by hour. It shows what the source has since lost."""
 
+from streambuild.catalog.details import TallyDetails
 from streambuild.planner.draft import Draft
-from streambuild.planner.steps import Statement, Step
+from streambuild.planner.operations.base import Statement
+from streambuild.planner.steps import StepDraft
 from streambuild.project.source_tables import replay_seconds, source_stream
 from streambuild.project.sources import KafkaSource, StreamSource
 from streambuild.sql import landing, names
 
 
-def plan_tally(draft: Draft, step: Step, source: StreamSource, covers_everything: bool) -> None:
+def plan_tally(draft: Draft, step: StepDraft, source: StreamSource, covers_everything: bool) -> None:
     ddl, table, view = draft.ddl, names.tally(source.name), names.tally_feed(source.name)
-    mark = draft.mark("tally", source.name, mode=source.mode, complete=covers_everything)
+    mark = draft.mark("tally", source.name, TallyDetails(mode=source.mode, complete=covers_everything))
     live = draft.catalog.relations.get(table)
     if live is None:
         step.prepare.append(
@@ -19,6 +21,6 @@ def plan_tally(draft: Draft, step: Step, source: StreamSource, covers_everything
         rows = ddl.name(source_stream(source))
         if isinstance(source, KafkaSource):
             rows = landing.readable_rows(rows)
-        seconds = replay_seconds(source, (live.marked if live else mark).details["mode"])
+        seconds = replay_seconds(source, (live.marked if live else mark).details_as(TallyDetails).mode)
         select = landing.tally_select(rows, seconds)
         step.prepare.append(Statement(ddl.create_feed(view, table, select, draft.mark("tally", source.name))))

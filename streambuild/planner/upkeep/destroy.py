@@ -7,8 +7,9 @@ from streambuild.catalog import Catalog
 from streambuild.compiler.graph import Graph
 from streambuild.compiler.selectors import select, split_selectors
 from streambuild.planner.draft import Draft, assemble
+from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change, Gate, Plan
-from streambuild.planner.steps import Statement, Step
+from streambuild.planner.steps import StepDraft
 from streambuild.planner.upkeep.removal import disconnect_source, drop_models, dropped, fronts_of, lost_with
 from streambuild.sql import names
 
@@ -81,10 +82,10 @@ def _plan_shard(draft: Draft, models: set[str]) -> None:
     _forget_members(draft, step, models)
     for stream in draft.catalog.marked("stream", draft.project):
         if all(reader.marked.name in models for reader in draft.layout.readers_of([stream.name])):
-            # The gate goes first, so the source needs no hold; nor could one be released without it.
+            # The relay goes first, so the source needs no hold; nor could one be released without it.
             source = stream.marked.name
-            step.holds = [held for held in step.holds if held != source]
-            closing = Step("")
+            step.holds.pop(source, None)
+            closing = StepDraft("")
             disconnect_source(
                 draft, closing, source, "no model is left to read it; the adopted table is untouched"
             )
@@ -92,7 +93,7 @@ def _plan_shard(draft: Draft, models: set[str]) -> None:
             step.switch += closing.switch[1:]
 
 
-def _forget_members(draft: Draft, step: Step, models: set[str]) -> None:
+def _forget_members(draft: Draft, step: StepDraft, models: set[str]) -> None:
     for deployment in draft.layout.deployments.values():
         if models.isdisjoint([*deployment.members, *deployment.replaces]):
             continue
@@ -107,6 +108,6 @@ def _forget_members(draft: Draft, step: Step, models: set[str]) -> None:
         )
         if outranks or (members if deployment.promotion else replaces):
             remaining = replace(deployment, members=members, replaces=replaces)
-            step.switch.append(Statement(draft.ddl.remark(record, remaining.mark(draft.project))))
+            step.switch.append(Statement(draft.ddl.remark(record, draft.record_mark(remaining))))
         else:
             step.switch.append(draft.drop_view(record))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from streambuild.catalog import Relation
+from streambuild.catalog.details import FeedDetails, StableDetails
 from streambuild.planner.deployments.publish import missing_parts, published_before
 from streambuild.planner.layout import Layout
 from streambuild.sql import names
@@ -34,7 +35,7 @@ def _rebuild(model: str, deployment: str | None) -> str:
 
 def _views_without_target(layout: Layout) -> Iterator[Fault]:
     catalog, project = layout.catalog, layout.project
-    targets = [(view, view.marked.details["target"]) for view in catalog.marked("feed", project)]
+    targets = [(view, view.details(FeedDetails).target) for view in catalog.marked("feed", project)]
     for role, target_of in (("tally", names.tally), ("gate", names.stream), ("ingest", names.raw)):
         views = (view for view in catalog.marked(role, project) if view.is_view)  # type: ignore[arg-type]
         targets += [(view, target_of(view.marked.name)) for view in views]
@@ -79,11 +80,12 @@ def _model_faults(layout: Layout, table: Relation) -> Iterator[Fault]:
             cure=f"Run {_rebuild(mark.name, mark.deployment)}, which also fills in the rows that it missed.",
             model=mark.name,
         )
-    elif is_live and layout.lost_its_gate(table):
+    elif is_live and (built.gap or layout.lost_its_relay(table)):
+        cause = built.gap or f"the table of {built.source} was altered or lost its relay"
         yield Fault(
             kind="not_fed",
             relation=table.name,
-            message=f"{table.name} may lack rows: the table of {built.source} was altered or lost its gate.",
+            message=f"{table.name} may lack rows: {cause}.",
             cure=f"Run {_rebuild(mark.name, mark.deployment)}.",
             model=mark.name,
         )
@@ -96,7 +98,7 @@ def _stable_view_faults(layout: Layout) -> Iterator[Fault]:
         view = layout.catalog.relations.get(name)
         mark = view.mark if view else None
         is_ours = mark is not None and (mark.project, mark.role) == (layout.project, "stable")
-        if mark and is_ours and mark.details.get("target") == table.name:
+        if view and is_ours and view.details(StableDetails).target == table.name:
             continue
         fixable = view is None or is_ours
         state = "is gone" if view is None else "reads another table" if is_ours else "was replaced by hand"
@@ -110,7 +112,7 @@ def _stable_view_faults(layout: Layout) -> Iterator[Fault]:
         )
     earlier = [found for found in published_before(layout) if not missing_parts(layout, found)]
     for view in layout.catalog.marked("stable", layout.project):
-        model, target = view.marked.name, view.marked.details["target"]
+        model, target = view.marked.name, view.details(StableDetails).target
         if model not in members and not layout.catalog.has(target):
             whole = [found.id for found in earlier if model in found.members]
             rollback = f"`streambuild deployment rollback {whole[0]}`, or " if whole else ""

@@ -5,12 +5,13 @@ from collections.abc import Collection, Sequence
 from streambuild.catalog import Relation, Role
 from streambuild.planner.dependents import refuse_dependents
 from streambuild.planner.draft import Draft
+from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change
-from streambuild.planner.steps import Statement, Step
+from streambuild.planner.steps import StepDraft
 from streambuild.sql import names
 
 
-def drop_models(draft: Draft, step: Step, relations: Sequence[Relation]) -> None:
+def drop_models(draft: Draft, step: StepDraft, relations: Sequence[Relation]) -> None:
     """Views go before tables: a view without its target fails every insert into its source."""
     refuse_dependents(draft, {relation.name for relation in relations})
     feeds = [
@@ -57,7 +58,7 @@ def lost_with(draft: Draft, relation: Relation) -> str | None:
     )
 
 
-def disconnect_source(draft: Draft, step: Step, name: str, reason: str) -> None:
+def disconnect_source(draft: Draft, step: StepDraft, name: str, reason: str) -> None:
     """Stops it from taking in rows. What it has landed, or adopts, stays."""
     relations = draft.catalog.relations
     landing = relations.get(names.raw(name))

@@ -7,8 +7,8 @@ from streambuild.catalog import WORK_PREFIX, Catalog
 from streambuild.compiler.graph import Graph
 from streambuild.planner.deployments.publish import point_stable_views
 from streambuild.planner.draft import Draft, assemble
+from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change, Plan
-from streambuild.planner.steps import Statement
 from streambuild.planner.upkeep.faults import find_faults
 from streambuild.sql import names
 

@@ -11,6 +11,7 @@ from itertools import islice
 from typing import IO
 
 from streambuild.catalog import Column
+from streambuild.catalog.details import FileDetails
 from streambuild.errors import Diagnostic, ProjectError
 from streambuild.project.encoding import find_encoding
 from streambuild.project.sources import FileSource
@@ -56,7 +57,7 @@ def load_file(
 
     def refuse_other_content() -> None:
         """The table's mark says which content the plan saw, and every shard must get that same one."""
-        if mark and mark.details["digest"] != _digest(source):
+        if mark and mark.details_as(FileDetails).digest != _digest(source):
             raise file_error(source, "The file has changed since the plan was made.", hint="Build again.")
 
     with _reading(source):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from streambuild.executor import cut
+from streambuild.executor.operations import snapshots
 from streambuild.executor.replicas import await_inserts_on_replicas
 from streambuild.executor.run import Run, Session
 from streambuild.sandbox.engine import CLUSTER
@@ -154,7 +154,9 @@ def test_without_a_hold_a_kill_in_the_switch_leaves_no_gap(project, at):
 def test_without_a_hold_an_adopted_table_that_is_dropped_meanwhile_gives_a_message(project, monkeypatch):
     project.adopted_source(engine="Memory")
     project.with_stream(adopted=True).configure(AT_LEAST_ONCE)
-    monkeypatch.setattr(cut, "await_older_inserts", lambda *_: project.execute("DROP TABLE incoming SYNC"))
+    monkeypatch.setattr(
+        snapshots, "await_older_inserts", lambda *_: project.execute("DROP TABLE incoming SYNC")
+    )
     assert "incoming was dropped during this build" in project.build(code=1)
     project.assert_tidy()
 

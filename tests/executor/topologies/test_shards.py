@@ -21,19 +21,20 @@ DEPLOYMENT = "20260101T000001Z_a"
 KILLED_BETWEEN_SWAPS = """
 import os, signal, threading
 from streambuild.cli.main import main
-from streambuild.executor.step_run import StepRun
+from streambuild.executor.operations import perform
+from streambuild.planner.operations.switches import Switch
 
-switch, first_done = StepRun.switch, threading.Event()
+switch, first_done = perform.dispatch(Switch), threading.Event()
 
-def switch_or_die(run):
-    if run.session.shard and run.step.shadows:
+def switch_or_die(operation, run):
+    if run.session.shard and run.step.files:
         first_done.wait()
         os.kill(os.getpid(), signal.SIGKILL)
-    switch(run)
-    if run.step.shadows:
+    switch(operation, run)
+    if run.step.files:
         first_done.set()
 
-StepRun.switch = switch_or_die
+perform.register(Switch, switch_or_die)
 main()
 """
 

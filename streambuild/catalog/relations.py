@@ -1,143 +1,14 @@
-"""Tables and views, wanted or live, and one reading of the warehouse."""
+"""Live tables and views, and one reading of the warehouse."""
 
-import json
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
 
-from streambuild.errors import StreamBuildError
+from streambuild.catalog.definition import Definition
+from streambuild.catalog.marks import D, Mark, Role
+from streambuild.catalog.shapes import Column
 
-# Covers marks, journals, deployment records and run history alike.
-FORMAT_VERSION = 1
 WORK_PREFIX = "_streambuild_work_"
-
-Role: TypeAlias = Literal[
-    "kafka", "landing", "ingest", "retired", "gate", "stream", "tally", "lookup", "postgres",
-    "model", "feed", "stable", "distributed", "deployment", "lock", "history", "work",
-]  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Column:
-    name: str
-    type: str
-
-
-@dataclass(frozen=True)
-class Storage:
-    """A table's engine and keys, as SQL text."""
-
-    engine: str = "MergeTree()"
-    order_by: tuple[str, ...] = ()
-    partition_by: str | None = None
-    ttl: str | None = None
-    settings: Mapping[str, str | int | float | bool] = field(default_factory=dict)
-
-    @property
-    def family(self) -> str:
-        return engine_family(self.engine)
-
-    @property
-    def collapses(self) -> bool:
-        return collapses(self.engine)
-
-
-def engine_family(engine: str) -> str:
-    """`ReplicatedReplacingMergeTree(v)` gives `ReplacingMergeTree`."""
-    return engine.partition("(")[0].strip().removeprefix("Replicated").removeprefix("Shared")
-
-
-def collapses(engine: str) -> bool:
-    """Whether merges combine rows, so that only FINAL shows the true content."""
-    family = engine_family(engine)
-    return family.endswith("MergeTree") and family != "MergeTree"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Definition:
-    """A model as it was built."""
-
-    pipeline: str
-    # The name that readers use.
-    relation: str
-    fingerprint: str
-    query: str
-    columns: tuple[Column, ...]
-    # None for a view.
-    storage: Storage | None
-    driving: str | None
-    source: str | None
-    passed_times: tuple[str, ...]
-    # Logical name of each input to the relation that is read for it.
-    reads: Mapping[str, str]
-    # File source to the digest of the content that history was joined to.
-    lookups: Mapping[str, str] = field(default_factory=dict)
-    protection: Mapping[str, str] | None = None
-    built_at: int = 0
-    # The table keeps every row that the query emitted, so a child can be replayed from it.
-    anchor: bool = False
-    windowed: bool = False
-    # Older rows were not replayed with this query: they were left out, or copied from the table before.
-    since: int | None = None
-    # Rows that had reached the source but were not replayed.
-    skipped: int = 0
-    # Of those, the ones from `since` on.
-    skipped_since: int = 0
-    # For a model that an adopted source drives: the generation of the gate that has fed it.
-    gate: str | None = None
-    rows: int = 0
-    # A digest of the server's own spelling, which shows changes made by hand.
-    seal: str = ""
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Definition":
-        storage = stored["storage"]
-        rebuilt: dict[str, Any] = {
-            "columns": tuple(Column(**column) for column in stored["columns"]),
-            "storage": storage and Storage(**{**storage, "order_by": tuple(storage["order_by"])}),
-            "passed_times": tuple(stored["passed_times"]),
-        }
-        return cls(**stored | rebuilt)
-
-
-@dataclass(frozen=True)
-class Mark:
-    """What a relation is. It lives in the relation's COMMENT, so it moves and vanishes with it."""
-
-    project: str
-    role: Role
-    name: str
-    deployment: str | None = None
-    definition: Definition | None = None
-    details: Mapping[str, Any] = field(default_factory=dict)
-
-    @property
-    def comment(self) -> str:
-        fields = {key: value for key, value in asdict(self).items() if value not in (None, {})}
-        return json.dumps({"streambuild": FORMAT_VERSION, **fields}, separators=(",", ":"))
-
-    @classmethod
-    def parse(cls, comment: str, relation: str) -> "Mark | None":
-        """None for a comment that someone else wrote."""
-        if not comment.startswith('{"streambuild":'):
-            return None
-        try:
-            stored = json.loads(comment)
-            require_readable(stored.pop("streambuild"), relation)
-            if "definition" in stored:
-                stored["definition"] = Definition.from_json(stored["definition"])
-            return cls(**stored)
-        except (ValueError, TypeError, KeyError):
-            return None
-
-
-def require_readable(version: int, what: str) -> None:
-    if version > FORMAT_VERSION:
-        raise StreamBuildError(
-            f"{what} was written by a newer StreamBuild (format {version}; this one reads {FORMAT_VERSION}).",
-            "Upgrade StreamBuild. Nothing was changed.",
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,6 +66,10 @@ class Relation:
     def definition(self) -> Definition:
         assert self.marked.definition, f"{self.name} is not a model"
         return self.marked.definition
+
+    def details(self, kind: type[D]) -> D:
+        """Blank for a relation that has no mark, or the mark of another role."""
+        return self.mark.details_as(kind) if self.mark else kind()
 
 
 @dataclass(frozen=True)

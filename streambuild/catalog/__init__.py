@@ -1,0 +1,11 @@
+"""What is in the warehouse: relations, their shapes, and the marks that say what each one is."""
+
+from streambuild.catalog.definition import Definition
+from streambuild.catalog.marks import FORMAT_VERSION, Mark, Role, require_readable
+from streambuild.catalog.relations import WORK_PREFIX, Arrivals, Catalog, Dependent, Relation
+from streambuild.catalog.shapes import Column, Storage, collapses, engine_family
+
+__all__ = [
+    "FORMAT_VERSION", "WORK_PREFIX", "Arrivals", "Catalog", "Column", "Definition", "Dependent", "Mark",
+    "Relation", "Role", "Storage", "collapses", "engine_family", "require_readable",
+]  # fmt: skip

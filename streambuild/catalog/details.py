@@ -1,0 +1,131 @@
+"""What a mark says beyond its role. Every field has a default, so that older marks can lack it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from streambuild.catalog.shapes import Column
+
+
+@dataclass(frozen=True, kw_only=True)
+class Details:
+    """Each subclass belongs to one role; `marks.py` pairs them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConsumerDetails(Details):
+    """Of a Kafka table."""
+
+    # A one-way digest of the secret settings, which shows a rotation.
+    secrets: str = ""
+    secret_keys: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class LandingDetails(Details):
+    """Where a landing table's rows came from, in case its Kafka table is lost."""
+
+    kafka_broker_list: str = ""
+    kafka_topic_list: str = ""
+    kafka_group_name: str = ""
+    kafka_format: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class IngestDetails(Details):
+    """Of the view that lands a Kafka table's messages."""
+
+    checks_json: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class StreamDetails(Details):
+    """Of the Null table through which models read an adopted table."""
+
+    table_name: str = ""
+    table_uuid: str = ""
+    roles: Mapping[str, str] = field(default_factory=dict)
+    columns: tuple[str, ...] = ()
+    # Names an unbroken life of the relay. Models built in an earlier one may have missed rows.
+    generation: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TallyDetails(Details):
+    mode: str = ""
+    # It also counts the rows that the source held before the tally was made.
+    complete: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileDetails(Details):
+    digest: str = ""
+    # Each a name and a type.
+    columns: tuple[tuple[str, ...], ...] = ()
+
+    @property
+    def loaded(self) -> list[Column]:
+        return [Column(*column) for column in self.columns]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PostgresDetails(Details):
+    address: str = ""
+    secrets: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeedDetails(Details):
+    """Of the materialized view that fills a model's table."""
+
+    target: str = ""
+    reads: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class StableDetails(Details):
+    """Of the view through which readers see a virtual model."""
+
+    target: str = ""
+    # The run that pointed it there.
+    run: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistributedDetails(Details):
+    cluster: str = ""
+    fingerprint: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deployment(Details):
+    """One whole state of the virtual pipelines."""
+
+    id: str = ""
+    created_at: int = 0
+    # Model to its physical relation, shared ones included.
+    members: Mapping[str, str] = field(default_factory=dict)
+    # The models that it staged or removed, to the relation that was active then ("" for none).
+    replaces: Mapping[str, str] = field(default_factory=dict)
+    # Model to the rows of its source that the replaced table reflected and the staged one does not.
+    lost: Mapping[str, int] = field(default_factory=dict)
+    # Rises with each promotion or rollback; the highest is active. 0 if it was never published.
+    promotion: int = 0
+    promoted_at: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LockDetails(Details):
+    command: str = "?"
+    user: str = "?"
+    host: str = "?"
+    pid: int = 0
+    # Process ids can be compared only where this is the same.
+    machine: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CatchDetails(Details):
+    """Of the table that catches an adopted table's rows during a hold."""
+
+    # The run whose work names the hold uses.
+    caught_by: str = ""

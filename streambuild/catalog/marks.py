@@ -1,0 +1,103 @@
+"""A mark says what a relation is. It is the relation's COMMENT, so it moves and vanishes with it."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Literal, TypeAlias, TypeVar
+
+from streambuild.catalog import details
+from streambuild.catalog.definition import Definition
+from streambuild.catalog.details import Details
+from streambuild.catalog.shapes import Column, Storage
+from streambuild.errors import StreamBuildError
+
+# Covers marks, journals, deployment records and run history alike.
+FORMAT_VERSION = 1
+
+# The role `gate` is that of a relay.
+Role: TypeAlias = Literal[
+    "kafka", "landing", "ingest", "retired", "gate", "stream", "tally", "lookup", "postgres",
+    "model", "feed", "stable", "distributed", "deployment", "lock", "history", "work",
+]  # fmt: skip
+_DETAILS: Mapping[str, type[Details]] = {
+    "kafka": details.ConsumerDetails,
+    "landing": details.LandingDetails,
+    "ingest": details.IngestDetails,
+    "stream": details.StreamDetails,
+    "tally": details.TallyDetails,
+    "lookup": details.FileDetails,
+    "postgres": details.PostgresDetails,
+    "feed": details.FeedDetails,
+    "stable": details.StableDetails,
+    "distributed": details.DistributedDetails,
+    "deployment": details.Deployment,
+    "lock": details.LockDetails,
+    "work": details.CatchDetails,
+}
+D = TypeVar("D", bound=Details)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Mark:
+    project: str
+    role: Role
+    name: str
+    deployment: str | None = None
+    definition: Definition | None = None
+    details: Details | None = None
+
+    @property
+    def comment(self) -> str:
+        stored = {key: value for key, value in asdict(self).items() if value is not None}
+        return json.dumps({"streambuild": FORMAT_VERSION, **stored}, separators=(",", ":"))
+
+    def details_as(self, kind: type[D]) -> D:
+        """Blank for the mark of another role."""
+        return self.details if isinstance(self.details, kind) else kind()
+
+    @classmethod
+    def parse(cls, comment: str, relation: str) -> "Mark | None":
+        """None for a comment that someone else wrote."""
+        if not comment.startswith('{"streambuild":'):
+            return None
+        try:
+            stored = json.loads(comment)
+            require_readable(stored["streambuild"], relation)
+            kind = _DETAILS.get(stored["role"], Details)
+            return _read(cls, stored, definition=_read_definition, details=lambda found: _read(kind, found))
+        except (ValueError, TypeError, KeyError, AttributeError):
+            return None
+
+
+def require_readable(version: int, what: str) -> None:
+    if version > FORMAT_VERSION:
+        raise StreamBuildError(
+            f"{what} was written by a newer StreamBuild (format {version}; this one reads {FORMAT_VERSION}).",
+            "Upgrade StreamBuild. Nothing was changed.",
+        )
+
+
+def _read_definition(stored: Mapping[str, Any]) -> Definition:
+    return _read(
+        Definition,
+        stored,
+        columns=lambda columns: tuple(_read(Column, column) for column in columns),
+        storage=lambda storage: _read(Storage, storage),
+    )
+
+
+def _read(kind: type[T], stored: Mapping[str, Any], **readers: Callable[[Any], object]) -> T:
+    """Passes over the fields that this release does not know: the relation is ours all the same."""
+    known = {field.name for field in fields(kind)}  # type: ignore[arg-type]
+    return kind(
+        **{
+            name: None if value is None else readers.get(name, _frozen)(value)
+            for name, value in stored.items()
+            if name in known
+        }
+    )
+
+
+def _frozen(value: object) -> object:
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

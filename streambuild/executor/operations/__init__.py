@@ -1,0 +1,18 @@
+"""Runs the operations of a plan. Each file here runs those of the same file in `planner/operations/`."""
+
+# Importing a file registers its functions with `perform`.
+from streambuild.executor.operations import (  # noqa: F401
+    audits,
+    definitions,
+    deliveries,
+    holds,
+    loads,
+    replays,
+    snapshots,
+    stalls,
+    switches,
+    tallies,
+)
+from streambuild.executor.operations.base import perform, perform_all
+
+__all__ = ["perform", "perform_all"]

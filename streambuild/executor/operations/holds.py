@@ -1,0 +1,42 @@
+"""Holds and releases a source."""
+
+import time
+
+from streambuild.executor.barriers import await_older_inserts, await_starting_inserts
+from streambuild.executor.operations.base import perform, perform_all
+from streambuild.executor.step_run import StepRun
+from streambuild.planner.operations.holds import AwaitInserts, AwaitOlderInserts, Hold, Release
+from streambuild.warehouse.inspect import read_relations
+
+
+@perform.register
+def hold(operation: Hold, run: StepRun) -> None:
+    if operation.source not in run.held_since:
+        perform_all(operation.get_ready, run)
+        run.held_since[operation.source] = time.monotonic()
+        perform_all(operation.stop, run)
+
+
+@perform.register
+def release(operation: Release, run: StepRun) -> None:
+    session, source = run.session, operation.source
+    if operation.unless_stalled and source in run.stalls.sources:
+        return
+    with session.shielded():
+        perform_all(operation.resume, run)
+    if source in run.held_since:
+        seconds = time.monotonic() - run.held_since.pop(source)
+        session.run.emit("source_released", source, shard=session.shard, seconds=seconds)
+
+
+@perform.register
+def await_inserts(operation: AwaitInserts, run: StepRun) -> None:
+    await_starting_inserts(run.session)
+
+
+@perform.register
+def await_inserts_before_view(operation: AwaitOlderInserts, run: StepRun) -> None:
+    if operation.view not in run.settled_views:
+        for view in read_relations(run.client, [operation.view]).values():
+            await_older_inserts(run.session, operation.table, view.age)
+        run.settled_views.add(operation.view)

@@ -1,0 +1,30 @@
+"""Running audits on the tables that a step has filled."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from streambuild.planner.operations.base import Operation, comment
+
+
+@dataclass(frozen=True)
+class AuditQuery:
+    name: str
+    sql: str
+    severity: str
+    file: str
+    line: int
+    # It reads every shard, so one run is enough.
+    spans_shards: bool = False
+
+
+@dataclass(frozen=True)
+class Audit(Operation):
+    """Runs them all, and then fails if one of severity `error` found rows."""
+
+    queries: tuple[AuditQuery, ...]
+    # What a failure leaves behind, if the step is not simply undone.
+    outcome: str | None = None
+
+    def script(self) -> Iterator[str]:
+        # The line break ends a trailing comment.
+        return (f"{comment(f'Audit {query.name!r}')}\n{query.sql}\n;" for query in self.queries)

@@ -1,0 +1,60 @@
+"""What every operation has, and the simplest one: a statement."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from streambuild.sql.secrets import Reveal, hidden
+
+
+class Operation(ABC):
+    @abstractmethod
+    def script(self) -> Iterator[str]:
+        """Comments, and each statement that it may send to change something, in order."""
+
+
+@dataclass(frozen=True)
+class Statement(Operation):
+    sql: str
+    # In a journal: repeat it only while the relation of this name is the one it was at the commit.
+    guard: str | None = None
+    # The model or source to blame if it fails.
+    file: str | None = None
+    # It may take long and touches only scaffolding, so it is killed when the run stops.
+    slow: bool = False
+    # Writes it again with the secrets that `sql` hides.
+    with_secrets: Callable[[Reveal], str] | None = None
+
+    @classmethod
+    def secret(cls, write: Callable[[Reveal], str], file: str | None = None) -> "Statement":
+        return cls(write(hidden), file=file, with_secrets=write)
+
+    def script(self) -> Iterator[str]:
+        yield f"{self.sql};"
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A statement with a hole, for SQL that is known only when it runs."""
+
+    # What belongs in the hole, in words.
+    what: str
+    # Takes the SQL for the hole.
+    write: Callable[[str], str]
+
+    @property
+    def shown(self) -> str:
+        return f"{self.write(hole(self.what))};"
+
+
+def hole(what: str) -> str:
+    return "{{" + what + "}}"
+
+
+def comment(text: str) -> str:
+    return "\n".join(f"-- {line}".rstrip() for line in text.splitlines())
+
+
+def script_of(operations: Iterable[Operation]) -> Iterator[str]:
+    for operation in operations:
+        yield from operation.script()

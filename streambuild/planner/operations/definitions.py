@@ -1,0 +1,29 @@
+"""Marking the filled shadow tables with what they were built from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from streambuild.catalog import Mark
+from streambuild.planner.operations.base import Deferred, Operation, comment
+
+
+@dataclass(frozen=True)
+class Shadow:
+    """A model's next table, with a copy of its view that no live row reaches."""
+
+    table: str
+    view: str
+    # It lacks the table's row count and seal.
+    mark: Mark
+    # Takes the whole mark, as a literal.
+    record: Deferred
+    file: str
+
+
+@dataclass(frozen=True)
+class RecordDefinitions(Operation):
+    shadows: tuple[Shadow, ...]
+
+    def script(self) -> Iterator[str]:
+        yield comment("Record in each new table what it was built from")
+        yield from (shadow.record.shown for shadow in self.shadows)

@@ -1,0 +1,53 @@
+"""Keeping a source's rows from its models for a moment, and letting them go on."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from streambuild.planner.operations.base import Operation, comment, script_of
+
+
+@dataclass(frozen=True)
+class Hold(Operation):
+    """Does nothing to a source that is held already."""
+
+    source: str
+    # The rows still flow during these.
+    get_ready: tuple[Operation, ...]
+    stop: tuple[Operation, ...]
+
+    def script(self) -> Iterator[str]:
+        yield comment(f"Hold {self.source}")
+        yield from script_of((*self.get_ready, *self.stop))
+
+
+@dataclass(frozen=True)
+class Release(Operation):
+    """May run at any point of a hold, any number of times, also in a later run."""
+
+    source: str
+    resume: tuple[Operation, ...]
+    # A stalled source would only land the same batch again, so it stays held until the switch.
+    unless_stalled: bool = False
+
+    def script(self) -> Iterator[str]:
+        yield comment(f"Release {self.source}" + ", unless it is stalled" * self.unless_stalled)
+        yield from script_of(self.resume)
+
+
+@dataclass(frozen=True)
+class AwaitInserts(Operation):
+    """An insert picks its views as it starts. This waits for those that are starting."""
+
+    def script(self) -> Iterator[str]:
+        yield comment("Wait for the inserts that are starting")
+
+
+@dataclass(frozen=True)
+class AwaitOlderInserts(Operation):
+    """Waits for the inserts into a table that began before a view on it was made."""
+
+    table: str
+    view: str
+
+    def script(self) -> Iterator[str]:
+        yield comment(f"Wait for the inserts into {self.table} that are older than {self.view}")

@@ -1,0 +1,56 @@
+"""The end of a step: the commit point, the switch and the clean-up."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from streambuild.planner.operations.base import Deferred, Operation, Statement, comment, script_of
+
+
+@dataclass(frozen=True)
+class Meet(Operation):
+    """No shard goes on until all are here. Every shard's step has the same number of these."""
+
+    def script(self) -> Iterator[str]:
+        yield comment("Wait for the other shards")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Commit(Operation):
+    """Writes the switch into a journal, from which a later run can finish it."""
+
+    switch: tuple[Statement, ...]
+    # Takes the journal's text, as a literal.
+    insert: Deferred
+    # Only the last shard's does: the step is committed if and only if that journal exists.
+    decides: bool
+
+    def script(self) -> Iterator[str]:
+        yield comment(
+            "The commit point. A run that dies before it is undone; one that dies after it is finished."
+            if self.decides
+            else "Write this shard's journal"
+        )
+        yield self.insert.shown
+
+
+@dataclass(frozen=True)
+class Switch(Operation):
+    """From here to the end of the step, only losing the lock stops the run."""
+
+    statements: tuple[Statement, ...]
+
+    def script(self) -> Iterator[str]:
+        if self.statements:
+            yield comment("Switch")
+        yield from script_of(self.statements)
+
+
+@dataclass(frozen=True)
+class Sweep(Operation):
+    """Drops everything that has a work name."""
+
+    drop = Deferred("what has a work name", lambda names: f"DROP TABLE IF EXISTS {names} SYNC")
+
+    def script(self) -> Iterator[str]:
+        yield comment("Drop the scaffolding and what was replaced, views first")
+        yield self.drop.shown

@@ -1,0 +1,32 @@
+"""Completing a source's tally with the rows that it held before the tally was made."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from streambuild.planner.operations.base import Deferred, Operation, Statement, comment
+from streambuild.planner.operations.snapshots import Input
+
+
+@dataclass(frozen=True)
+class ReadTally(Operation):
+    """Inside the hold, where it agrees with the snapshot."""
+
+    source: str
+
+    def script(self) -> Iterator[str]:
+        yield comment(f"Read the tally of {self.source}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompleteTally(Operation):
+    input: Input
+    # SQL for a row's time, as the tally counts it.
+    seconds: str
+    # Takes the tuples for VALUES.
+    insert: Deferred
+    mark_complete: Statement
+
+    def script(self) -> Iterator[str]:
+        yield comment(f"Add the older rows of {self.input.table} to its tally")
+        yield self.insert.shown
+        yield from self.mark_complete.script()
