@@ -1,4 +1,4 @@
-"""A workspace for a front end that stays open and only looks."""
+"""A workspace for the UI, which stays open for hours and whose queries must not run for long."""
 
 import time
 from functools import cached_property
@@ -13,9 +13,9 @@ from streambuild.warehouse.client import Client
 from streambuild.warehouse.client import Unreachable as Unreachable
 from streambuild.workspace import Workspace
 
-# In seconds. A client remembers the server's version and settings, which an upgrade changes.
+# Seconds to reuse a client. It remembers the server's version and settings, which an upgrade changes.
 _CLIENT_LIFE = 60
-# Requests that queued behind a server that does not answer share its one timeout.
+# Seconds to remember a failure to connect, so that queued requests do not each wait for the same timeout.
 _FAILURE_LIFE = 1
 
 
@@ -27,7 +27,7 @@ class SandboxStopped(StreamBuildError):
 
 
 class ClientPool:
-    """Clients whose queries end within `seconds`. Connecting costs more than most of what a page asks."""
+    """Reuses clients, because connecting takes longer than most queries. Each query ends within `seconds`."""
 
     def __init__(self, seconds: int) -> None:
         self.seconds = seconds
@@ -48,7 +48,7 @@ class ClientPool:
 
 
 class BoundedWorkspace(Workspace):
-    """Every query is bounded in time, whichever use case sends it."""
+    """A workspace in which every query has a time limit, whichever action sends it."""
 
     def __init__(self, graph: Graph, overrides: Overrides, pool: ClientPool) -> None:
         super().__init__(graph.settings.root, overrides, compiled=graph)
@@ -56,7 +56,7 @@ class BoundedWorkspace(Workspace):
 
     @cached_property
     def sandbox(self) -> control.Sandbox | None:
-        """Never starts it: an open page must not undo `sandbox down`."""
+        """The running sandbox. This never starts one, because an open page must not undo `sandbox down`."""
         if not self.compiled.settings.sandbox:
             return None
         if running := control.find(control.project_folder(self.root)):
@@ -68,6 +68,6 @@ class BoundedWorkspace(Workspace):
 
 
 def current_writer(workspace: Workspace) -> Holder | None:
-    """Asks every shard, so it also fails if one is down."""
+    """The running command that holds the lock, if any. Asks every shard, so it fails if one is down."""
     holders = [read_holder(client) for client in workspace.clients]
     return next((holder for holder in holders if holder and holder.is_alive), None)

@@ -13,7 +13,7 @@ _LOOKING: Settings = {"readonly": 2, "max_rows_to_read": 2_000_000_000}
 
 
 class BoundedClient(Client):
-    """The server ends each of its queries after `seconds`, and it stops waiting soon after."""
+    """A client whose queries the server ends after `seconds`. The client stops waiting soon after that."""
 
     def __init__(self, connection: Connection, database: str, seconds: int) -> None:
         super().__init__(connection, database, read_timeout=seconds + 3)
@@ -27,7 +27,8 @@ class BoundedClient(Client):
         except ServerError as error:
             if error.name != "UNKNOWN_DATABASE":
                 raise
-        # It lives long enough to see its database dropped, after which even `SELECT 1` fails.
+        # The database was dropped while this client was in use. Even `SELECT 1` fails until the client leaves
+        # it.
         self.leave_database()
         return super().raw(sql, format, settings, query_id)
 
@@ -42,7 +43,7 @@ class Message:
     landed: int
     key: str
     value: str
-    # Of the whole value, in bytes.
+    # The size of the whole value in bytes. `value` may hold only its start.
     size: int
     headers: list[list[str]]
     error: str

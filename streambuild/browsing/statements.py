@@ -15,7 +15,7 @@ _SENT = "toUnixTimestamp64Milli(_replay_timestamp)"
 
 @dataclass(frozen=True, kw_only=True)
 class MessageFilter:
-    """Bounds are inclusive; times are the broker's, in seconds since 1970."""
+    """Which messages to show. Bounds are inclusive, and times are the broker's, in seconds since 1970."""
 
     since: int | None = None
     until: int | None = None
@@ -23,14 +23,15 @@ class MessageFilter:
     first_offset: int | None = None
     last_offset: int | None = None
     key: str | None = None
-    # Keys and 1-based positions, from the top of the message. Without `value`, the field need only exist.
+    # A path into the message's JSON: object keys, and array positions from 1. Without `value`, a message
+    # matches if it has the field.
     field: tuple[str | int, ...] = ()
     value: str | None = None
     rejected: bool = False
 
 
 def cells(rows: str, columns: Sequence[Column], limit: int) -> str:
-    """As text, which shows every type as ClickHouse does and loses no digit of a large number."""
+    """Selects each column as text, so that values look as ClickHouse prints them and lose no digit."""
     outputs = []
     for number, column in enumerate(columns):
         value = identifier(column.name)
@@ -48,9 +49,10 @@ def latest(table: str, order: Sequence[str], limit: int, columns: str = "*") -> 
 
 
 def messages(table: str, wanted: MessageFilter, start: Sequence[int], limit: int) -> str:
-    """The latest to land first, from `start` (landing time, partition, offset) down.
+    """Selects messages from the newest to the oldest, beginning at `start`.
 
-    The rows of an array share all three. They share a part too, and merges keep their order in it.
+    `start` is a landing time, a partition and an offset. The rows of one JSON array have all three in common,
+    so `_part_offset` orders them: they are in one part, and merges keep their order.
     """
     conditions = _conditions(wanted)
     if start:
@@ -68,7 +70,7 @@ LIMIT {limit:d}"""
 
 
 def throughput(table: str, time: str, rejected: str, since: int, step: int) -> str:
-    """`time` is a column and `rejected` a condition."""
+    """Counts rows for each `step` seconds. `time` names a column, and `rejected` is an SQL condition."""
     column = identifier(time)
     return f"""SELECT intDiv(toInt64({column}) - {since:d}, {step:d}) AS _streambuild_bucket,
     count() AS _streambuild_rows, countIf({rejected}) AS _streambuild_rejected

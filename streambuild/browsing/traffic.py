@@ -20,7 +20,8 @@ class Cursor:
     """Where a page starts. Messages that land meanwhile do not move it."""
 
     position: tuple[int, ...] = ()
-    # An array lands as several rows at one position; this many are on earlier pages.
+    # How many rows at `position` earlier pages have shown. A JSON array lands as several rows at one
+    # position.
     seen: int = 0
 
 
@@ -32,7 +33,7 @@ class MessagePage:
 
 @dataclass(frozen=True)
 class Throughput:
-    # Seconds since 1970, and the length of each bucket.
+    # When the first bucket starts, in seconds since 1970, and the length of each bucket in seconds.
     since: int
     step: int
     rows: list[int]
@@ -42,7 +43,7 @@ class Throughput:
 def browse_messages(
     workspace: Workspace, source: KafkaSource, wanted: MessageFilter, cursor: Cursor
 ) -> MessagePage | None:
-    """None before the source is built. It reads what has landed, so the broker may be down."""
+    """One page of landed messages, or None if the source is not built. It does not need the broker."""
     table, end = source_table(source), cursor.seen + PAGE_SIZE
     shards = [
         read_messages(client, shard, table, wanted, cursor.position, end + 1)
@@ -60,7 +61,10 @@ def browse_messages(
 
 
 def throughput(workspace: Workspace, source: StreamSource, seconds: int) -> Throughput | None:
-    """By landing time, or an adopted table's own timestamp. None before the source is built."""
+    """The rows of the last `seconds`, counted in buckets, or None if the source is not built.
+
+    A Kafka source is counted by landing time, and an adopted table by its own timestamp.
+    """
     table, step = source_table(source), seconds // BUCKETS
     clients = [client for client in workspace.clients if read_identities(client, table)]
     if not clients:

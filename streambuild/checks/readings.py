@@ -17,21 +17,21 @@ _TARGET = r"^CREATE MATERIALIZED VIEW (?:`[^`]*`|[^ `])+ TO ((?:`[^`]*`|[^ `])+\
 
 @dataclass(frozen=True)
 class Landed:
-    """Times are seconds since 1970."""
+    """What has arrived in a source's table. Times are seconds since 1970."""
 
     last_arrival: int | None = None
     rejected: int = 0
     last_rejected_at: int | None = None
-    # Its partition and offset.
+    # The partition and offset of the last rejected message.
     last_rejection: str | None = None
 
 
 @dataclass(frozen=True)
 class LandedOffsets:
-    """Of one partition."""
+    """The offsets that have landed from one partition."""
 
     highest: int
-    # The highest of its last batch, and when that landed, in milliseconds.
+    # The highest offset of the latest batch, and when that batch landed, in milliseconds since 1970.
     newest: int
     landed_at: int
 
@@ -46,7 +46,7 @@ class ConsumerError:
 
 @dataclass(frozen=True)
 class Refresh:
-    """Of a model driven by PostgreSQL. Times are seconds since 1970."""
+    """The refresh state of a model that PostgreSQL drives. Times are seconds since 1970."""
 
     last_success: int | None
     next: int | None
@@ -81,7 +81,10 @@ def read_landed_offsets(client: Client, source: KafkaSource) -> dict[int, Landed
 
 
 def read_foreign_views_without_target(client: Client) -> list[tuple[str, str, str]]:
-    """Other people's materialized views on our tables: each with the table that it reads, and its target."""
+    """Other people's materialized views that read our tables, and whose own target table is gone.
+
+    Gives the view, the table that it reads, and the missing target.
+    """
     rows = client.rows(f"""
         WITH tables AS (SELECT *, concat(database, '.', name) AS path FROM system.tables)
         SELECT views.path AS view, ours.name AS reads, views.target
@@ -100,11 +103,11 @@ def read_foreign_views_without_target(client: Client) -> list[tuple[str, str, st
 
 
 def read_consumer_errors(client: Client) -> dict[str, list[ConsumerError]]:
-    """By source, newest first. An error that a commit has followed is over."""
+    """The consumer errors of each source, newest first. Errors from before the last commit are left out."""
     errors: dict[str, dict[str, ConsumerError]] = {}
-    # Each address in the broker list that fails is logged, though another works. That all have failed is
-    # logged only once, and holds for as long as the consumer has not joined its group.
-    # A failed handshake says why they have.
+    # The consumer logs each broker address that fails, even if another one works, so those lines are left
+    # out. "All brokers are down" is logged only once, so it counts as current until the consumer has joined
+    # its group. A failed SASL or TLS handshake is kept, because it says why no broker can be reached.
     rows = client.rows(f"""
         WITH text LIKE '%brokers are down%' AS all_down, match(text, 'SASL|SSL') AS is_handshake
         SELECT table, toUnixTimestamp(if(all_down AND num_rebalance_assignments = 0, now(), time)) AS at, text
@@ -120,7 +123,7 @@ def read_consumer_errors(client: Client) -> dict[str, list[ConsumerError]]:
 
 
 def is_polling(client: Client, source: KafkaSource, within: int) -> bool:
-    """True also where the server will not say."""
+    """Whether the consumer has polled in the last `within` seconds. True if the server will not say."""
     with suppress(ServerError):
         return bool(
             client.value(f"""
@@ -133,7 +136,7 @@ def is_polling(client: Client, source: KafkaSource, within: int) -> bool:
 
 
 def read_refreshes(client: Client) -> dict[str, Refresh]:
-    """By view. Empty where the server will not say."""
+    """The state of each refreshable view, by name. Empty if the server will not say."""
     with suppress(ServerError):
         rows = client.rows(f"""
             SELECT view, toUnixTimestamp(last_success_time) AS success,

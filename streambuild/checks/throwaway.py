@@ -1,4 +1,4 @@
-"""A ClickHouse and a broker of one's own, for work that must leave nothing behind."""
+"""A temporary sandbox, for work that must leave nothing behind."""
 
 import tempfile
 from collections.abc import Iterator

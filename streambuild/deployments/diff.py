@@ -30,18 +30,18 @@ class ColumnComparison:
 @dataclass(frozen=True, kw_only=True)
 class ModelComparison:
     model: str
-    # `shared` is one table in both deployments, and is not read.
+    # `shared` means that both deployments use the same table, so its rows are not read.
     change: Literal["added", "removed", "rebuilt", "shared"]
-    # The physical relations.
+    # The name of the model's table or view in each deployment.
     before: str | None
     after: str | None
     sql_diff: tuple[str, ...] = ()
     column_diff: tuple[str, ...] = ()
-    # With engines merged, on all shards.
+    # Rows on all shards, counted as the engine would merge them.
     rows_before: int | None = None
     rows_after: int | None = None
     columns: tuple[ColumnComparison, ...] = ()
-    # In the columns that both sides have.
+    # Whether the rows differ in the columns that both sides have.
     data_differs: bool = False
     # Rows kept arriving between the two readings, which explains a small difference.
     moving: bool = False
@@ -56,7 +56,10 @@ class DeploymentDiff:
 
 
 def diff_deployments(workspace: Workspace, after: str, before: str | None = None) -> DeploymentDiff:
-    """Without `before`, from the active deployment; for the active one, from its predecessor."""
+    """Compares `before` with `after`.
+
+    `before` defaults to the active deployment, or to the previous one if `after` is itself active.
+    """
     layouts = workspace.layouts()
     layout, deployment = locate(layouts, after)
     if before is None:
@@ -65,7 +68,7 @@ def diff_deployments(workspace: Workspace, after: str, before: str | None = None
     old, new = _members(layouts, before) if before else {}, _members(layouts, after)
     compared = []
     for model in dict.fromkeys([*new, *old]):
-        # A model on a file or PostgreSQL table is whole on each shard.
+        # Each shard has all rows of a model that reads a file or PostgreSQL, so one shard is enough.
         clients = workspace.clients if layout.is_sharded(model) else workspace.clients[:1]
         compared.append(_compare(clients, model, old.get(model), new.get(model)))
     return DeploymentDiff(before, after, tuple(compared))

@@ -22,12 +22,12 @@ class DeploymentSummary:
     # Seconds since 1970.
     created_at: int
     promoted_at: int | None
-    # The models that it built, and those that it left out.
+    # The models that the deployment built, and those that it removes.
     models: tuple[str, ...]
     removed: tuple[str, ...]
-    # Of the tables that it built, on all shards.
+    # The size of the tables that it built, on all shards.
     bytes: int
-    # What is missing from it, or in conflict with the active one.
+    # Its missing parts, and its conflicts with the active deployment.
     problems: tuple[str, ...]
 
 
@@ -38,10 +38,10 @@ class Member:
     # The stable name, and the relation behind it.
     relation: str
     physical: str
-    # The deployment that built it; another one where it is shared.
+    # The deployment that built the relation. For a shared relation, that is an earlier deployment.
     built_by: str | None
     state: State
-    # As stored, before merges. None for a view.
+    # The rows as stored, before merges. None for a view.
     rows: int | None
     bytes: int
     # Readers of the stable name see this relation now.
@@ -56,7 +56,7 @@ class DeploymentDetail(DeploymentSummary):
 def list_deployments(
     workspace: Workspace, catalogs: Sequence[Catalog] | None = None
 ) -> list[DeploymentSummary]:
-    """The latest first."""
+    """All deployments, the latest first."""
     layouts = workspace.layouts(catalogs)
     found = {key: record for layout in reversed(layouts) for key, record in layout.deployments.items()}
     ordered = sorted(found.values(), key=lambda record: (record.created_at, record.id), reverse=True)
@@ -76,7 +76,7 @@ def show_deployment(
 
 
 def locate(layouts: Sequence[Layout], deployment_id: str) -> tuple[Layout, Deployment]:
-    """On the first shard that has its record."""
+    """Finds a deployment, and the first shard that has its record."""
     layout = next((layout for layout in layouts if deployment_id in layout.deployments), layouts[0])
     return layout, layout.deployment(deployment_id)
 

@@ -16,9 +16,10 @@ _IN_FLIGHT_SECONDS = 1.0
 
 
 def read_lag(client: Client, layout: Layout, table: Relation) -> int | None:
-    """Seconds from its newest row to the newest that its query gives for the input; None if unknowable.
+    """How many seconds the table trails its input, or None if that cannot be measured.
 
-    The query is run, so that a model whose filter has let nothing through lately does not seem to trail.
+    It compares the table's newest row with the newest row that the model's query gives for the input. So a
+    model whose filter has let nothing through lately does not seem to trail.
     """
     built = table.definition
     source = layout.graph.sources.get(built.source or "")

@@ -1,4 +1,4 @@
-"""Sums up a table's content, merged, in figures that add up over shards."""
+"""Totals and checksums of a table's merged rows. The figures of several shards can be added up."""
 
 import math
 import re
@@ -19,7 +19,7 @@ _NUMBER = re.compile(
 
 @dataclass(frozen=True)
 class ColumnTotals:
-    # Of a numeric column, as text: JSON numbers cannot hold every total.
+    # The sum of a numeric column. It is text, because JSON numbers cannot hold every sum.
     total: str | None
     checksum: str
 
@@ -38,7 +38,7 @@ class ColumnTotals:
 class TableTotals:
     rows: int
     columns: dict[str, ColumnTotals]
-    # Over whole rows, so it also shows values that have moved from one row to another.
+    # A checksum of whole rows, which also changes when values move from one row to another.
     checksum: str
 
 
@@ -77,7 +77,7 @@ def _total(column: Column) -> str:
     number = _NUMBER.match(column.type)
     if number is None:
         return "0"
-    # A sum of 64-bit integers wraps around without a word.
+    # A sum of 64-bit integers would overflow silently.
     return f"sum({'toInt256' if 'Int' in number.group(1) else ''}({identifier(column.name)}))"
 
 
@@ -91,7 +91,7 @@ def _hash(column: Column) -> str:
         value = f"toFloat32OrDefault(toString({value}))" if _is_inexact_state(column.type) else value
     elif number and number.group(1) == "Float":
         value = f"toFloat32({value})"
-    # Through text, where a NULL counts and a widened type changes nothing.
+    # The value is hashed as text, so that a NULL has a hash and a wider type gives the same one.
     return f"cityHash64(toString(tuple({value})))"
 
 

@@ -57,7 +57,7 @@ def find(folder: Path) -> Sandbox | None:
 
 
 def start(folder: Path, shards: int = 1, *, ends_with_caller: bool = False) -> Sandbox:
-    """Returns the running sandbox if there is one."""
+    """Starts a sandbox in the folder, or returns the one that is already running there."""
     if sys.platform == "win32":
         raise StreamBuildError("The sandbox runs on Linux and macOS only.", "On Windows, use WSL.")
     if importlib.util.find_spec("chdb") is None:
@@ -93,7 +93,7 @@ def start(folder: Path, shards: int = 1, *, ends_with_caller: bool = False) -> S
 
 
 def stop(folder: Path) -> bool:
-    """Deletes its data too. False if it was not running."""
+    """Stops the sandbox and deletes its data. Returns False if it was not running."""
     sandbox = find(folder)
     if sandbox:
         with suppress(ProcessLookupError):

@@ -8,9 +8,11 @@ from contextlib import contextmanager
 
 @contextmanager
 def reserved_port() -> Iterator[int]:
-    """Until the block ends, the system hands this loopback port to nobody who asks for just any port.
+    """Reserves a free loopback port until the block ends.
 
-    The socket does not listen, so a server that sets SO_REUSEADDR can, again after each restart.
+    A socket is bound to the port, so the system does not give it to a program that asks for any free port.
+    The socket does not listen, so a server that sets SO_REUSEADDR can still use the port, even after a
+    restart.
     """
     with socket.socket() as placeholder:
         placeholder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

@@ -17,7 +17,7 @@ from streambuild.sandbox.control import STATE_FILE
 from streambuild.sandbox.engine import Ports, configure
 from streambuild.sandbox.ports import reserved_port
 
-# An engine that ends sooner than this did not crash: it cannot start.
+# An engine that fails within this many seconds cannot start at all, so it is not restarted.
 _SHORTEST_LIFE = 2
 
 

@@ -4,7 +4,7 @@ import re
 from functools import cache, lru_cache
 from pathlib import Path
 
-# Its output is aggregate_names.txt; a test compares the two.
+# aggregate_names.txt holds the output of this query. A test compares the two.
 NAMES_QUERY = (
     "SELECT if(case_insensitive, lower(name) || ' any-case', name) AS line "
     "FROM system.functions WHERE is_aggregate ORDER BY line"

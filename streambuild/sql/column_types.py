@@ -26,7 +26,11 @@ def is_number(type_text: str) -> bool:
 
 
 def as_stored(select: str, columns: Iterable[Column]) -> str:
-    """A cast to a bare DateTime keeps the value's own time zone, while a table gives it the server's."""
+    """Wraps a SELECT so that its times are in the zone that they would have in a table.
+
+    A cast to a bare DateTime keeps the value's own time zone, but a table column of that type has the
+    server's zone.
+    """
     casts = [
         f"CAST({name}, replaceAll({literal(zoned)}, '{_ZONE}', timezone())) AS {name}"
         for column in columns

@@ -7,7 +7,7 @@ from streambuild.sql.outputs import read_output
 
 
 def same_but_for_outputs(old: str, new: str, added: Collection[str]) -> bool:
-    """Whether `new` is `old` with the outputs named in `added` put in."""
+    """Whether `new` differs from `old` only by the outputs that `added` names."""
     return _without(old, ()) == _without(new, added)
 
 

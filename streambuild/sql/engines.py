@@ -7,7 +7,8 @@ from streambuild.catalog import engine_family
 from streambuild.sql.lexer import Token, key_at, nest, split, tokenize, words
 from streambuild.sql.quoting import unquote
 
-# Beside the MergeTree family. Any other engine may hand its rows to a broker, a file or another table.
+# These engines, like the MergeTree family, keep rows in the table itself. Any other engine may pass its rows
+# on to a broker, a file or another table.
 INSIDE_ENGINES = words("Memory Null Log TinyLog StripeLog Join Set EmbeddedRocksDB")
 _TTL_ACTIONS = words("DELETE WHERE TO RECOMPRESS GROUP")
 _UNIT_SECONDS = {
@@ -56,7 +57,10 @@ def retention_seconds(ttl: str | None) -> int | None:
 
 
 def _respelled(expression: str) -> list[str]:
-    """Without what the server changes in storing it: brackets, quotes, `INTERVAL 1 DAY`, casts, DELETE."""
+    """The words of an expression, spelled the same before and after the server has stored it.
+
+    The server changes brackets, quotes, casts and DELETE, and writes `INTERVAL 1 DAY` as `toIntervalDay(1)`.
+    """
     tokens = [token for token in tokenize(expression) if token.key not in ("(", ")", ",", "DELETE")]
     spelled: list[str] = []
     for token in tokens:
@@ -73,7 +77,7 @@ def _respelled(expression: str) -> list[str]:
 
 
 def _is_plain(text: str) -> bool:
-    """A type name or an interval in quotes, which the server may quote or unquote."""
+    """Whether quoted text may be a type name or an interval, which the server may quote or unquote."""
     return all(character.isalnum() or character in " ()," for character in text)
 
 
@@ -88,13 +92,13 @@ class Expiry:
 
 
 def expiries(ttl: str) -> list[Expiry]:
-    """The rules of a TTL, less those that only move or recompress parts."""
+    """The rules of a TTL, except those that only move or recompress parts."""
 
     def sql(tokens: Sequence[Token]) -> str:
         return ttl[tokens[0].start : tokens[-1].end] if tokens else ""
 
     found: list[Expiry] = []
-    # Commas part the rules, but also the keys of a GROUP BY and the assignments of its SET.
+    # Commas separate the rules, but also the keys of a GROUP BY and the assignments of its SET.
     inside = ""
     for piece in split(nest(tokenize(ttl))):
         keys = [token.key for token in piece]

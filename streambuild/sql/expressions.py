@@ -29,7 +29,7 @@ _OTHER_CLAUSE_WORDS = words("SETTINGS TTL COMMENT ENGINE AS SELECT")
 # Models repeat the same few engines and keys.
 @lru_cache(maxsize=1024)
 def parse_fragment(text: str, commas: bool = False) -> Sequence[Token]:
-    """The nested tokens of one expression, which cannot reach into the statement around it."""
+    """The nested tokens of one expression. Refuses text that could change the statement around it."""
     flat = tokenize(text)
     if not flat:
         raise SqlSyntaxError("It is empty.", 0)
@@ -81,5 +81,5 @@ def columns_in(tokens: Sequence[Token], bound: frozenset[str] = frozenset()) -> 
 
 
 def unformatted(tokens: Sequence[Token]) -> str:
-    """The same text for flat tokens that differ only in spacing, comments or the case of keywords."""
+    """Joins flat tokens into text that does not depend on spacing, comments or the case of keywords."""
     return " ".join([token.key if token.key in _ANY_CASE else token.text for token in tokens])

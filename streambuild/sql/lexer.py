@@ -46,9 +46,10 @@ class Token:
     kind: str
     text: str
     start: int
-    # What to compare with a keyword: a word in capitals, unless a dot precedes it. Else the text.
+    # The form to compare with a keyword. For a word it is in capitals, unless a dot precedes the word, as in
+    # `t.from`. For any other token it is the text.
     key: str
-    # `nest` gives an opening bracket what it encloses, and the bracket that closes it.
+    # `nest` sets these on an opening bracket: the tokens inside it, and the bracket that closes it.
     inner: Sequence["Token"] = ()
     closer: "Token | None" = None
 
@@ -67,7 +68,7 @@ def tokenize(text: str) -> list[Token]:
 
 
 def scan(text: str, position: int = 0) -> Iterator[Token]:
-    """As `tokenize`, but reads no further than the caller does."""
+    """Like `tokenize`, but lazy: it reads only as much text as the caller asks for."""
     key = ""
     while True:
         for match in _TOKEN.finditer(text, position):
@@ -90,7 +91,7 @@ def scan(text: str, position: int = 0) -> Iterator[Token]:
 
 
 def scan_within_limit(text: str, position: int = 0) -> Iterator[Token]:
-    """As `scan`, but stops at the first bracket that `nest` would refuse as too deep."""
+    """Like `scan`, but raises at the first bracket that `nest` would refuse as too deep."""
     depth = 0
     for token in scan(text, position):
         if token.key in _BRACKETS:
@@ -186,7 +187,7 @@ def flatten(tokens: Sequence[Token]) -> list[Token]:
 
 
 def split(tokens: Sequence[Token], separator: str = ",") -> list[list[Token]]:
-    """Cuts nested tokens at each separator. A trailing separator adds no piece."""
+    """Splits nested tokens at each separator. A trailing separator adds no piece."""
     pieces: list[list[Token]] = [[]]
     for token in tokens:
         if token.key == separator:
@@ -197,7 +198,7 @@ def split(tokens: Sequence[Token], separator: str = ",") -> list[list[Token]]:
 
 
 def key_at(tokens: Sequence[Token], index: int) -> str:
-    """Empty beyond either end."""
+    """The key of the token at `index`, or "" if there is no such token."""
     return tokens[index].key if 0 <= index < len(tokens) else ""
 
 

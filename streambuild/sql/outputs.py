@@ -14,11 +14,11 @@ _INSIDE_AN_OPERAND = words("( [ { . ::")
 
 @dataclass(slots=True)
 class Output:
-    # Without the alias and the outermost cast.
+    # The expression, without the alias and the outermost cast.
     expression: Sequence[Token]
     type: str | None
     alias: Token | None
-    # That of the alias, or else of a plain column.
+    # The output's name: its alias, or the column's name if the expression is a plain column.
     name: str | None
 
 
@@ -92,14 +92,14 @@ def spell_type(tokens: Sequence[Token]) -> str | None:
 
 
 def plain_column(tokens: Sequence[Token]) -> Token | None:
-    """The column of `column` or `table.column`."""
+    """The token that names the column, if the tokens are just `column` or `table.column`."""
     if len(tokens) == 1 or (len(tokens) == 3 and tokens[0].is_name and tokens[1].key == "."):
         return tokens[-1] if tokens[-1].is_name else None
     return None
 
 
 def loose_operator(tokens: Sequence[Token]) -> Token | None:
-    """An operator that binds less tightly than a `::` after the tokens would."""
+    """Finds an operator that a `::` after the tokens would not cover, such as the `/` of `a / 2`."""
     if len(tokens) == 1 or (len(tokens) == 2 and tokens[0].kind == "word" and tokens[0].key != "NOT"):
         return None
     if len(tokens) == 2 and tokens[0].key == "-" and tokens[1].kind == "number":

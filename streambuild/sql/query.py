@@ -18,7 +18,7 @@ class Reference:
     ref_type: RefType | None
     start: int
     end: int
-    # As the author spelled it, quotes included.
+    # The alias as the author spelled it, quotes included.
     alias: str | None = None
     final: bool = False
     # False where no alias may follow, as in `x IN __ref("m")`.
@@ -30,15 +30,15 @@ class Binding:
     """What stands in for a reference: a quoted table name, a table function or a subquery in brackets."""
 
     sql: str
-    # Used where the author gave no alias, so that `tbl__m.column` works whatever stands in.
+    # The alias to use if the author gave none, so that `tbl__m.column` works whatever `sql` is.
     alias: str
-    # None keeps the author's choice.
+    # Whether to read with FINAL. None keeps the author's choice.
     final: bool | None = None
 
 
 @dataclass(frozen=True)
 class Query:
-    """Macros are expanded, and a trailing semicolon is gone. The text may end in a line comment."""
+    """A SELECT with its macros expanded and no trailing semicolon. The text may end in a line comment."""
 
     text: str
     references: tuple[Reference, ...]

@@ -20,7 +20,7 @@ def identifier(*parts: str) -> str:
 
 
 def literal(value: Value) -> str:
-    """A sequence becomes an array."""
+    """A Python value as an SQL literal. A sequence becomes an array."""
     if value is None:
         return "NULL"
     if isinstance(value, bool):

@@ -12,7 +12,7 @@ from streambuild.sql.quoting import unquote
 _FUNCTIONS: dict[str, Literal["ref", "source"]] = {"__REF": "ref", "__SOURCE": "source"}
 _REF_TYPES: dict[str, RefType] = {"reference": "reference", "mutable": "mutable"}
 
-# Words that go on with the statement after a table, so that they cannot be its alias without AS.
+# Keywords that can follow a table. Without AS before it, such a word is not the table's alias.
 NOT_AN_ALIAS = words("""
     ALL ANTI ANY ARRAY AS ASOF CROSS EXCEPT FETCH FINAL FORMAT FROM FULL GLOBAL GROUP HAVING INNER INTERSECT
     INTO JOIN LEFT LIMIT LOCAL NATURAL OFFSET ON ONLY ORDER PASTE PREWHERE QUALIFY RIGHT SAMPLE SELECT SEMI
@@ -28,7 +28,7 @@ def parse_query(text: str) -> Query:
 
 
 def query_of(text: str, tokens: list[Token]) -> Query:
-    """For text that is lexed already. Trailing semicolons leave `tokens` too."""
+    """Like `parse_query`, for text that is already lexed. Removes trailing semicolons from `tokens` too."""
     while tokens and tokens[-1].key == ";":
         text = text[: tokens.pop().start]
     references = [
@@ -55,13 +55,13 @@ def _reference(tokens: Sequence[Token], index: int) -> Reference:
 
 
 def _arguments(tokens: Sequence[Token], index: int) -> tuple[str, RefType | None, int]:
-    """The name, the type and the index of the closing bracket."""
+    """The call's name argument, its `ref_type`, and the index of its closing bracket."""
     call = tokens[index]
     usage = f'Write {call.text}("name") or {call.text}("name", ref_type="reference").'
     at = index + 2
     if at >= len(tokens) or tokens[at].kind not in ("string", "quoted"):
         raise SqlSyntaxError(f"{call.text} takes a name in quotes.", call.start, usage)
-    # As names taken from files are.
+    # Names that come from file names are normalized in the same way.
     name = unicodedata.normalize("NFC", unquote(tokens[at].text))
     ref_type = None
     if [key_at(tokens, at + step) for step in (1, 2, 3)] == [",", "REF_TYPE", "="] and at + 4 < len(tokens):
@@ -101,9 +101,9 @@ def is_star(tokens: Sequence[Token], index: int) -> bool:
 
 
 def names_read(query: Query) -> frozenset[str] | None:
-    """Every identifier in the text, and each dotted run of them, since a column may be named `a.b`.
+    """Every name that the query may read as a column. `a.b` gives `a`, `b` and `a.b`.
 
-    None when a star, COLUMNS() or a NATURAL JOIN reads columns without naming them.
+    Returns None when a star, COLUMNS() or a NATURAL JOIN reads columns without naming them.
     """
     tokens = tokenize(query.text)
     names: set[str] = set()

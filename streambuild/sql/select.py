@@ -24,7 +24,7 @@ _BEFORE_A_VALUE = INFIX_WORDS | words(
 @dataclass(slots=True)
 class Call:
     name: Token
-    # At most one of these holds.
+    # At most one of these two is true.
     aggregate: bool
     window: bool
 
@@ -40,9 +40,9 @@ class Cte:
 class Select:
     tokens: Sequence[Token]
     scope: ChainMap[str, Cte]
-    # The UNION, INTERSECT or EXCEPT before it.
+    # The UNION, INTERSECT or EXCEPT that comes before this SELECT.
     operator: Token | None = None
-    # By first keyword, such as WITH or GROUP. Each clause starts with that keyword.
+    # Each clause's tokens under its first keyword, such as WITH or GROUP. The tokens include that keyword.
     clauses: dict[str, Sequence[Token]] = field(default_factory=dict)
     # DISTINCT or TOP.
     modifier: Token | None = None
@@ -152,14 +152,14 @@ def with_items(select: Select) -> list[list[Token]]:
 
 
 def is_cte(item: Sequence[Token]) -> bool:
-    """`name AS (SELECT ...)`, as opposed to `expression AS name`."""
+    """Whether an item of a WITH is `name AS (SELECT ...)`, and not `expression AS name`."""
     return (
         len(item) > 2 and item[0].is_name and item[-2].key in ("AS", "MATERIALIZED") and is_subquery(item[-1])
     )
 
 
 def find_calls(tokens: Sequence[Token]) -> list[Call]:
-    """The function calls in nested tokens, outermost first, but for those in subqueries."""
+    """The function calls in nested tokens, outermost first. Calls inside subqueries are left out."""
     calls = []
     runs = [tokens]
     for run in runs:

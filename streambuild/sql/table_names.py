@@ -10,7 +10,7 @@ from streambuild.sql.select import is_subquery
 
 _OWN_ROWS = words("__REF __SOURCE VALUES NUMBERS")
 _ENDS_THE_TABLES = words("SELECT ARRAY PREWHERE WHERE GROUP HAVING WINDOW QUALIFY ORDER LIMIT SETTINGS USING")
-# Function to the position of its first argument that names a table, or the table's database.
+# For each function that reads a table: the position of the argument that names the table or its database.
 _TAKE_A_TABLE = {"JOINGET": 0, "JOINGETORNULL": 0, "MERGE": 0, "LOOP": 0}
 _TAKE_A_TABLE |= dict.fromkeys(["REMOTE", "REMOTESECURE", "CLUSTER", "CLUSTERALLREPLICAS"], 1)
 _QUALIFIED = re.compile(r"(?:(\w+)\.)?(\w+)")
@@ -19,7 +19,7 @@ _QUALIFIED = re.compile(r"(?:(\w+)\.)?(\w+)")
 class TableName(NamedTuple):
     # None for the query's own database.
     database: str | None
-    # For a table function, the function.
+    # The table's name or, for a table function, the function's name.
     name: str
     start: int
     # False for `x IN name`, where the name may as well be that of an array column.
@@ -45,7 +45,7 @@ def _tables(tokens: Sequence[Token], hidden: frozenset[str], in_select: bool) ->
             if key == "(" and before in _TAKE_A_TABLE:
                 yield from _in_arguments(tokens[index - 1], split(token.inner))
             yield from _tables(token.inner, hidden, is_subquery(token))
-            # Only after its body, in which a CTE's name is still the table's.
+            # A CTE hides a table only after its own body. Inside the body, the name still means the table.
             if in_with and before in ("AS", "MATERIALIZED"):
                 hidden |= {unquote(tokens[index - 2 - (before != "AS")].text)}
         elif in_select and key in ("FROM", "JOIN"):
@@ -75,7 +75,7 @@ def _table_at(
 
 
 def _in_arguments(function: Token, arguments: list[list[Token]]) -> Iterator[TableName]:
-    """The table is one argument, as `table` or `database.table`, or two."""
+    """Finds a table in a function's arguments. It is written `table`, `db.table` or `db, table`."""
     named = arguments[_TAKE_A_TABLE[function.key] :][: 1 if "GET" in function.key else 2]
     texts = ["".join(unquote(token.text) for token in flatten(argument)) for argument in named]
     if texts and "." not in texts[0] and len(texts) == 2:

@@ -36,13 +36,17 @@ _FORMATS: dict[str, tuple[str, Settings]] = {
     ".ndjson": ("JSONEachRow", _JSON),
     ".parquet": ("Parquet", {"output_format_parquet_string_as_string": 1}),
 }
-# ClickHouse quotes all text and no number. Quotes inside text come in pairs, so this one opens a cell.
+# Finds a cell that a spreadsheet would run as a formula. ClickHouse quotes all text and no numbers, and
+# doubles any quote inside text, so a single quote character before `=` is the start of a cell.
 _FORMULA = re.compile(rb'"(?<!"")(?=[-=+@\t\r])')
 _QUOTED_OR_COMMA = re.compile(rb'"([^"\t\r\n ](?:[^"\t\r\n]*[^"\t\r\n ])?)"(?!")|("(?:[^"]++|"")*+")|,')
 
 
 def export(client: Client, sql: str, path: Path, *, raw: bool, settings: Settings | None = None) -> None:
-    """Replaces the file whole, or not at all. `raw` leaves text that looks like a formula as it is."""
+    """Writes the query's rows to `path`, which is replaced whole or not at all.
+
+    Unless `raw` is true, CSV and TSV text that looks like a formula gets a leading apostrophe.
+    """
     suffix = path.suffix.lower()
     if suffix not in _FORMATS:
         raise StreamBuildError(
@@ -74,7 +78,7 @@ def _without_semicolon(sql: str) -> str:
 
 
 def _require_distinct_names(client: Client, sql: str, settings: Settings | None) -> None:
-    """Readers of JSON would keep one of the two, and readers of Parquet refuse the file."""
+    """Refuses two columns with one name. A JSON reader would drop one, and a Parquet reader would fail."""
     # SHOW and EXPLAIN cannot be described, and a faulty query is better explained when it runs.
     with suppress(ServerError):
         names = Counter(row["name"] for row in client.rows(f"DESCRIBE {subquery(sql)}", settings))
@@ -87,7 +91,7 @@ def _require_distinct_names(client: Client, sql: str, settings: Settings | None)
 
 
 def _whole_rows(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Cuts CSV only at line ends that are outside quotes."""
+    """Regroups chunks of CSV so that each ends with a whole row. A line end inside quotes ends no row."""
     held: list[bytes] = []
     quotes = 0
     for chunk in chunks:
@@ -105,7 +109,7 @@ def _whole_rows(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    # A link keeps pointing at the file.
+    # If `path` is a symbolic link, replace the file behind it and keep the link.
     real = Path(os.path.realpath(path))
     partial = real.with_name(f".streambuild-{secrets.token_hex(6)}.partial")
     try:

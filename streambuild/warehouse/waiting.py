@@ -1,11 +1,11 @@
-"""Waits for something that the server can only be asked about."""
+"""Waits for a condition by polling, for things that the server does not announce."""
 
 import time
 from collections.abc import Callable
 
 
 def wait_until(condition: Callable[[], bool], patience: float | None = None) -> bool:
-    """False if `patience` seconds pass first. Most waits are short, so it asks often at first."""
+    """Returns False if `patience` seconds pass first. Most waits are short, so it polls often at first."""
     deadline = None if patience is None else time.monotonic() + patience
     pause = 0.002
     while not condition():

@@ -1,1 +1,1 @@
-"""`doctor`: what has come apart, each with its cure. Start at report.py."""
+"""`doctor`: finds what is broken or left over, and names each cure. Start at report.py."""

@@ -1,1 +1,1 @@
-"""`status`: whether sources flow and models are as written. Start at report.py."""
+"""`status`: whether sources are flowing, and whether live models match the project. Start at report.py."""

@@ -13,12 +13,12 @@ from streambuild.warehouse.inspect import IS_MARKED
 from streambuild.warehouse.waiting import wait_until
 
 PATIENCE_SECONDS = 60
-# For an insert that does not name the table, and reaches it through somebody's view at most.
+# How long to wait for an insert that does not name the table. It could reach it only through someone's view.
 _STRANGER_SECONDS = 5
 
 
 def await_rows_in_flight(client: Client, source: StreamSource) -> None:
-    """Afterwards, a row that was in any of the source's tables before is in all that it is bound for."""
+    """Waits until every row that is in one of the source's tables now has reached all the others."""
     names_it = f"position(query, {literal(source_table(source))}) > 0"
     if isinstance(source, KafkaSource):
         consumers = f"database = {literal(client.database)} AND table = {literal(names.kafka(source.name))}"
@@ -45,7 +45,11 @@ def _inserts(client: Client, condition: str) -> Callable[[], bool]:
 
 
 def _cycles(client: Client, condition: str) -> Callable[[], bool]:
-    """Kafka cycles are no processes. A consumer is done with a batch once it commits, polls or rests."""
+    """Returns a test of whether the consumers have finished the batches that they are working on now.
+
+    Such batches do not show in `system.processes`. A consumer has finished one when it commits, polls again
+    or becomes idle.
+    """
     select = f"""
         SELECT database, table, consumer_id, num_commits, toUnixTimestamp(last_poll_time) AS polled,
             toUnixTimestamp(now()) AS now

@@ -1,8 +1,8 @@
 """Compares a table with its recomputation while rows keep arriving, and takes no lock.
 
-No two tables can be read at the same point of a stream, so a first difference is only a suspect. The table
-is read again between two recomputations, with the rows in flight let through before and after. A correct
-table then lies between the two.
+Two tables cannot be read at the same point of a stream, so a key that differs at first is only a suspect. The
+table is then read again, between two recomputations, with a wait for running inserts before and after. A
+correct table lies between the two. See docs/explanation/how-verify-works.md.
 """
 
 import math
@@ -14,7 +14,7 @@ from streambuild.checks.verify.reconciling import Side, differences
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.client import Client, Row, Settings
 
-# Keys that are read again, over all buckets.
+# How many suspect keys are read again in one round, over all buckets together.
 _SAMPLE = 20_000
 _ROUNDS = 3
 EXAMPLES = 3
@@ -25,28 +25,28 @@ FAULTS = ("missing", "doubled", "unexpected", "changed")
 class Example:
     # One of FAULTS.
     fault: str
-    # Of the shape's keys.
+    # The row's values for `Shape.keys`.
     values: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Bucket:
     name: str
-    # Merged rows, and checksums over them, as first read.
+    # The number of merged rows on each side and their checksums, from the first reading.
     expected_rows: int
     actual_rows: int
     expected_checksum: int
     actual_checksum: int
-    # By FAULTS; only those that were confirmed.
+    # How many rows have each kind of fault in FAULTS. Only confirmed faults count.
     faults: Mapping[str, int] = field(default_factory=dict)
     examples: tuple[Example, ...] = ()
-    # Keys that changed throughout, and stayed within what the traffic explains.
+    # How many keys kept changing, and differed by no more than the new rows explain.
     moving: int = 0
 
 
 @dataclass(frozen=True)
 class _Reading:
-    """Of one key on one side. An absent key has no digests."""
+    """What one side holds for one key. If the key is absent, there are no digests."""
 
     activity: int = 0
     counts: tuple[int, ...] = ()
@@ -93,7 +93,10 @@ class Reconciliation:
         return list(buckets.values())
 
     def _examine(self, buckets: dict[str, Bucket], names: list[str]) -> list[str]:
-        """Returns the buckets whose sample was all traffic, so that their other suspects are unknown."""
+        """Reads a sample of each bucket's suspect keys again, and records the verdicts in `buckets`.
+
+        Returns the buckets that need another round: their sample had no fault, but they have more suspects.
+        """
         sample = max(20, _SAMPLE // len(names))
         suspects = self._rows(
             differences(self.expected, self.actual, f"_sb_bucket IN {literal(names)}", sample)
@@ -138,7 +141,7 @@ class Reconciliation:
         return replace(bucket, faults=faults, examples=tuple(examples[:EXAMPLES]), moving=moving)
 
     def _is_wrong(self, before: _Reading, actual: _Reading, after: _Reading) -> bool | None:
-        """None for a key that changed throughout and may be right."""
+        """Whether the table is wrong for a key. None if the key kept changing and may be right."""
         shape = self.expected.shape
         if after.allows(actual, shape.tolerance):
             return False

@@ -11,14 +11,14 @@ from streambuild.sql.lexer import nest, split, tokenize
 from streambuild.sql.quoting import identifier
 
 _AGGREGATE = re.compile(r"(Simple)?AggregateFunction\((?:\d+, )?(\w+)(?:, (.*))?\)")
-# Those whose result does not depend on the order of their rows.
+# Aggregate functions whose result does not depend on the order of their rows.
 _SIMPLE = ("sum", "sumWithOverflow", "min", "max", "groupBitAnd", "groupBitOr", "groupBitXor")
 _STATES = re.compile(r"(count|sum|min|max|avg|uniq|uniqExact|groupBitmap)(?:If)?")
 
 
 @dataclass
 class Shape:
-    """What is compared of a table, as SQL over its columns. Rows with one key make one reading."""
+    """Which values of a table are compared, as SQL over its columns. Rows with equal keys are merged."""
 
     keys: list[str] = field(default_factory=list)
     # Numbers that can only grow as rows arrive.
@@ -27,9 +27,9 @@ class Shape:
     # Sums of floats depend on their order, so they need only be close.
     floats: list[str] = field(default_factory=list)
     tolerance: float = 1e-9
-    # A key is dropped unless one of these holds, as SummingMergeTree drops a row of zeros.
+    # A key is left out unless one of these conditions holds, because SummingMergeTree drops a row of zeros.
     nonzero: list[str] = field(default_factory=list)
-    # For ReplacingMergeTree: the columns of which one row is kept, and what decides which.
+    # For ReplacingMergeTree: the columns that a newer row replaces, and the version that says which is newer.
     replaced: list[str] = field(default_factory=list)
     version: str = "0"
     left_out: list[str] = field(default_factory=list)
@@ -37,7 +37,7 @@ class Shape:
 
 
 def expressions_of(text: str) -> list[str]:
-    """Of a key, as the server lists it."""
+    """The expressions of a sorting key or partition key, given as `system.tables` lists it."""
     tokens = nest(tokenize(text))
     parts = split(tokens[0].inner if [token.key for token in tokens] == ["("] else tokens)
     return [text[part[0].start : part[-1 - (part[-1].key == "DESC")].end] for part in parts]
@@ -52,7 +52,11 @@ def engine_arguments(storage: Storage) -> list[str]:
 
 
 def shape_of(table: Relation, unrepeatable: Collection[str], combines: Callable[[str, str], bool]) -> Shape:
-    """`combines` tells whether a function puts a column's per-insert values together exactly."""
+    """Decides how to compare each column of a table.
+
+    `combines(column, function)` says whether merging the column's per-insert values with that function gives
+    the exact result.
+    """
     storage = table.definition.storage
     assert storage
     if not storage.collapses:
@@ -111,7 +115,7 @@ def _add_merged(shape: Shape, column: Column, sums: bool, combines: Callable[[st
 
 @dataclass(frozen=True)
 class Side:
-    """The table, or its recomputation."""
+    """One side of a comparison: the live table, or its recomputation."""
 
     shape: Shape
     # A table or a subquery in brackets.
@@ -154,7 +158,7 @@ GROUP BY _sb_bucket, _sb_key HAVING {" OR ".join(shape.nonzero) or 1}"""
 
 
 def differences(expected: Side, actual: Side, only: str, sample: int) -> str:
-    """By bucket: how many rows are missing, doubled, unexpected and changed, and a sample of their keys."""
+    """Counts each bucket's missing, doubled, unexpected and changed rows, and samples their keys."""
     shape = expected.shape
     if shape.is_plain:
         surplus = "toInt64(arraySum(got_counts)) - toInt64(arraySum(counts))"
@@ -192,5 +196,5 @@ GROUP BY bucket"""
 
 
 def _hash(values: Iterable[str]) -> str:
-    # Through text, where a NULL counts and every type has a form.
+    # The values are hashed as text, because NULL and every type have a text form.
     return f"sipHash64(toString(tuple({', '.join(['0', *values])})))"

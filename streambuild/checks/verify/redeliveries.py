@@ -16,7 +16,7 @@ _BLOCKS_AT_ONCE = 100
 @dataclass(frozen=True)
 class Redeliveries:
     messages: int = 0
-    # Beyond the first of each.
+    # How often those messages landed again, not counting the first landing of each.
     landings: int = 0
 
 
@@ -31,7 +31,10 @@ def count_redeliveries(client: Client, table: str) -> Redeliveries:
 
 
 def count_on_several_shards(clients: Sequence[Client], table: str) -> int:
-    """A batch that one shard landed but did not commit goes to the shard that gets the partition next."""
+    """Counts the messages that landed on more than one shard.
+
+    That happens when a shard lands a batch but does not commit it, and another shard then gets the partition.
+    """
 
     def repeated(value: str, condition: str) -> list[int]:
         seen: Counter[int] = Counter()

@@ -19,7 +19,8 @@ from streambuild.warehouse.client import ServerError
 from streambuild.wording import format_time
 from streambuild.workspace import Workspace
 
-# `partial`: some of it could not be judged, and the rest matches. `error`: recomputing it failed.
+# `partial` means that a part of the model could not be judged, and the rest matches. `error` means that
+# recomputing it failed.
 Outcome: TypeAlias = Literal["matches", "partial", "unjudged", "differs", "error"]
 
 
@@ -27,13 +28,13 @@ Outcome: TypeAlias = Literal["matches", "partial", "unjudged", "differs", "error
 class WrongRow:
     # `missing`, `doubled`, `unexpected` or `changed`.
     fault: str
-    # The row; on an engine that merges rows, its key.
+    # The row's values or, if the engine merges rows, the values of its key.
     values: dict[str, str]
 
 
 @dataclass(frozen=True, kw_only=True)
 class BucketDifference:
-    """One bucket. Rows are counted as merged."""
+    """A bucket in which the table differs. Rows are counted as the engine would merge them."""
 
     bucket: str
     shard: int | None
@@ -55,11 +56,11 @@ class ModelVerification:
     # The source or model that it was recomputed from.
     input: str | None = None
     bucketing: str | None = None
-    # Those that were judged, and their merged rows.
+    # How many buckets were judged, and how many merged rows they hold.
     buckets: int = 0
     rows: int = 0
     differences: tuple[BucketDifference, ...] = ()
-    # Why it, or a part of it, was not judged; or the error.
+    # Why the model, or a part of it, was not judged. For the outcome `error`, the error.
     reason: str | None = None
     # What was left out of the comparison.
     notes: tuple[str, ...] = ()
@@ -92,7 +93,7 @@ class Verification:
 def verify(
     workspace: Workspace, selectors: Sequence[str] = (), progress: Callable[[str], None] = lambda _: None
 ) -> Verification:
-    """`progress` is told each model that is done."""
+    """Verifies the selected models, or all of them. Calls `progress` with the name of each finished model."""
     graph = workspace.graph
     selected = select(graph, selectors) if selectors else graph.models
     models = [name for name in graph.models if name in selected]
@@ -114,7 +115,7 @@ def verify(
         progress(name)
         return _joined(parts)
 
-    # Unlike an executor's, its threads do not hold up a Ctrl-C.
+    # Unlike those of a ThreadPoolExecutor, these threads do not delay the exit after Ctrl-C.
     with ThreadPool(2 * len(shards) + 1) as pool:
         results = tuple(pool.imap(check, models))
     return Verification(
@@ -153,7 +154,7 @@ def _on_shard(workspace: Workspace, shard: Shard, verifier: Verifier, name: str)
 
 
 def _disturbance(before: Shard, after: Shard, name: str) -> str | None:
-    """What, other than traffic that can be waited for, may have made the readings disagree."""
+    """Says what else may have caused a difference, such as a build that ran during the comparison."""
     graph = before.layout.graph
     source = graph.sources[before.layout.live[name].definition.source or ""]
     tables = {name: table.uuid for name, table in before.layout.live.items()}
@@ -211,7 +212,7 @@ def _difference(shard: Shard, verdict: Verdict, bucket: Bucket) -> BucketDiffere
 
 
 def _joined(parts: Sequence[ModelVerification]) -> ModelVerification:
-    """Of all shards."""
+    """Combines one model's results from all shards."""
     outcomes = Counter(part.outcome for part in parts)
     outcome = parts[0].outcome if len(outcomes) == 1 else "partial"
     reasons = [part.reason for part in parts]

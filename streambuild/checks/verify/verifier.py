@@ -1,4 +1,4 @@
-"""Verifies models on one shard, and tells a fault from what lost history or changing inputs explain."""
+"""Verifies models on one shard. A difference is excused if lost history or a changed input explains it."""
 
 import re
 import threading
@@ -46,7 +46,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class _Losses:
-    """Hours of which the source has lost rows."""
+    """The hours of which the source has lost some rows (`partly`), or all rows (`wholly`)."""
 
     partly: frozenset[int]
     wholly: list[int]
@@ -72,7 +72,7 @@ class Verifier:
         *nearer, from_source = recomputations(self.layout, table)
         if not nearer:
             return self._compare(from_source)
-        # A model that agrees with a parent which counted a batch twice has counted it twice too.
+        # After a redelivery the parent may have counted a batch twice, so agreeing with it proves nothing.
         if self.redeliveries(from_source.source).messages:
             verdict = self._compare(from_source)
             if verdict.differing or not verdict.excused:
@@ -113,7 +113,8 @@ class Verifier:
             if excuse := _doubt(how, shape) or self._landing_doubt(how, shape, buckets):
                 excused = faulty
             elif how.starts_at_source:
-                # Afresh, since the TTL may have struck meanwhile. A loss explains a surplus, never a gap.
+                # Read the losses again, since the TTL may have removed more rows meanwhile. A loss explains
+                # extra rows in the table, but never missing ones.
                 lost = self._read_losses(source).partly
                 lossy = {name for name in faulty if (int(name) in lost if how.seconds else lost)}
                 buckets = [_gaps_of(bucket) if bucket.name in lossy else bucket for bucket in buckets]
@@ -134,7 +135,10 @@ class Verifier:
         )
 
     def _landing_doubt(self, how: Recomputation, shape: Shape, buckets: Sequence[Bucket]) -> str | None:
-        """After a stall, a model holds a message's last landing, while the comparison takes its first."""
+        """Excuses a difference that comes only from the landing times of redelivered messages.
+
+        After a stall, a model holds a message's last landing, but the recomputation takes its first.
+        """
         if shape.is_plain:
             is_balanced = sum(bucket.expected_rows - bucket.actual_rows for bucket in buckets) == 0
         else:
@@ -168,7 +172,7 @@ class Verifier:
             if sums
             else {}
         )
-        # Each insert's sum was rounded on its own.
+        # Where the cast rounds, each insert's sum was rounded separately, so the total cannot be recomputed.
         rounded = {name for name, stored in sums.items() if _decimals(uncast[name]) > _decimals(stored)}
         return shape_of(
             how.table,
