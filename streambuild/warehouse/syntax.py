@@ -17,6 +17,7 @@ from streambuild.warehouse.client import Client, ServerError
 
 _POSITION = re.compile(r"(?s)failed at position (\d+)(?: \((.*?)\))?(?: \(line (\d+), col (\d+)\))?:")
 _KEYWORDS = NOT_AN_ALIAS | words("AND OUTER DISTINCT BETWEEN CASE WHEN THEN ELSE")
+_CALLS = ("__REF", "__SOURCE")
 # Aligning takes time that grows with the square of the length.
 _MOST_TOKENS_ALIGNED_FULLY = 5000
 
@@ -62,7 +63,8 @@ def place_syntax_error(
     lines = authored.split("\n")
     first = sum(len(text) + 1 for text in lines[: (line or 1) - 1])
     try:
-        sent, written = tokenize(statement), [token for token in tokenize(authored) if token.start >= first]
+        sent = tokenize(statement)
+        written = _with_whole_references([token for token in tokenize(authored) if token.start >= first])
     except SqlSyntaxError:
         return None
     if not written:
@@ -77,6 +79,8 @@ def place_syntax_error(
     elif misspelt := _misspelt_keyword(written, index):
         index, hint = misspelt
         message = f"syntax error at `{written[index].text}`."
+    elif written[index].key in _CALLS:
+        message = f"syntax error at `{written[index].text}`."
     elif "Comma" in error.message[position.end() :]:
         hint = "A comma or an operator may be missing before this."
     elif expected := re.search(r"Expected (?:one of: )?([\w ]+)", error.message):
@@ -85,6 +89,16 @@ def place_syntax_error(
     line = authored.count("\n", 0, start) + 1
     column = start - authored.rfind("\n", 0, start)
     return Diagnostic(f"{subject}: {message}", file, line, column, hint, lines[line - 1])
+
+
+def _with_whole_references(tokens: Sequence[Token]) -> list[Token]:
+    """Each call of `__ref` or `__source` as its first token, since none of it was sent."""
+    kept, in_call = [], False
+    for token in tokens:
+        if not in_call:
+            kept.append(token)
+        in_call = token.key in _CALLS or (in_call and token.key != ")")
+    return kept
 
 
 def _failed_token(position: re.Match[str], statement: str, sent: Sequence[Token]) -> int:
@@ -107,7 +121,8 @@ def _aligned(sent: Sequence[Token], failed: int, written: Sequence[Token]) -> in
             if change == "equal":
                 return written_start + failed - start
             macros = (at for at in range(written_start, written_end) if written[at].kind == "macro")
-            return next(macros, written_start)
+            calls = (at for at in range(written_start, written_end) if written[at].key in _CALLS)
+            return next(macros, next(calls, written_start))
     return len(written)
 
 
