@@ -20,13 +20,13 @@ from streambuild.workspace import Run, Workspace
 
 
 def output_format() -> str | None:
-    """`json` or `events` when a program is reading."""
+    """`json` or `events` if that option was given, and None for output to a person."""
     format: str | None = click.get_current_context().meta.get("format")
     return format
 
 
 def require_unattended(auto_approve: bool) -> None:
-    """Call before planning."""
+    """Refuses --json or --events without --auto-approve. Call it before planning, so that it fails early."""
     if output_format() and not auto_approve:
         raise click.UsageError(f"--{output_format()} cannot ask for approval, so it needs --auto-approve.")
 
@@ -78,7 +78,8 @@ def _list_confirmations(plan: Plan) -> None:
 
 def _complete(plan: Plan, approval: Approval, interactive: bool) -> Approval:
     closed = closed_gates(plan, approval)
-    # Nobody should type a confirmation only to be refused for a missing flag.
+    # Prompt only if tokens can open every closed gate. Otherwise the user would type one and still be
+    # refused.
     if interactive and all(gate.token for gate in closed):
         for gate in closed:
             if not approval.opens(gate):
@@ -98,7 +99,7 @@ def apply_plan(workspace: Workspace, plan: Plan, approval: Approval, format: str
     with nullcontext(print_event) if format else progress(plan) as listener:
 
         def listen(event: Event) -> None:
-            # A closed pipe must not cut a switch short.
+            # An exception from a closed pipe could interrupt a switch, so ask the run to stop instead.
             try:
                 listener(event)
             except BrokenPipeError:
@@ -111,7 +112,10 @@ def apply_plan(workspace: Workspace, plan: Plan, approval: Approval, format: str
 
 @contextmanager
 def _cancelling_on_signals(run: Run) -> Iterator[None]:
-    """The run stops itself at a safe point. An exception could strike in the middle of a hold."""
+    """Makes a signal ask the run to stop at a safe point.
+
+    An exception could arrive in the middle of a hold.
+    """
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
     # Under nohup, a hang-up stays ignored.
     numbers = [number for number in numbers if number.name != "SIGHUP" or not signal.getsignal(number)]

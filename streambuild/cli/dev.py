@@ -1,4 +1,4 @@
-"""`dev`."""
+"""The command `dev`."""
 
 import os
 import shlex

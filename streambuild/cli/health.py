@@ -33,13 +33,13 @@ def status(workspace: Workspace, as_json: bool) -> None:
 @click.option("--fix", is_flag=True, help="Apply the cures that can lose no row, without asking.")
 @json_option
 def doctor(workspace: Workspace, fix: bool, as_json: bool) -> None:
-    """Find what a dead run or a change by hand left wrong, and name each cure.
+    """Find what a killed run or a manual change has broken, and say how to fix it.
 
     Exits with 1 while an error remains.
     """
     diagnosis = diagnose(workspace)
     applied = []
-    # First the healing, then what only shows after it.
+    # Two rounds, because healing what a dead run left can reveal further faults.
     for _ in range(2):
         if fix and any(finding.fixable for finding in diagnosis.findings):
             plan = plan_fix(workspace)

@@ -11,7 +11,7 @@ from streambuild import __version__
 from streambuild.cli.output import report_failure
 from streambuild.errors import Interrupted, StreamBuildError
 
-# Command to its module, in the order of `--help`. A module is imported only for its own commands.
+# The module of each command, in the order of `--help`. A module is imported only for its own commands.
 _MODULES = {
     "init": "authoring", "discover": "authoring", "compile": "authoring",
     "plan": "builds", "build": "builds", "destroy": "builds",
@@ -67,7 +67,7 @@ def program() -> None:
 
 
 def main(name: str | None = None) -> None:
-    # A compile makes millions of objects and next to no cycles; searching them at the default rate is waste.
+    # A compile makes millions of objects and almost no cycles, so frequent garbage collection wastes time.
     gc.set_threshold(100_000)
     for stream in (sys.stdout, sys.stderr):
         # Users' text must not crash a terminal that cannot show it.

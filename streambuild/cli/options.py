@@ -37,7 +37,7 @@ def _parse_vars(_context: click.Context, _option: click.Parameter, text: str | N
 
 
 def _note_format(context: click.Context, option: click.Parameter, given: bool) -> bool:
-    """So that a failure is reported in the same form."""
+    """Remembers --json or --events, so that a failure is reported in that format too."""
     if given:
         if "format" in context.meta:
             raise click.UsageError("Give --json or --events, not both.")
@@ -132,7 +132,7 @@ def command_line(*words: str) -> str:
 
 
 def _flags(given: dict[str, Any]) -> list[str]:
-    """Those that choose the project and the warehouse. A password is left out."""
+    """The given options that choose the project and the warehouse, as arguments. The password is left out."""
     flags = []
     for name, value in given.items():
         if value and name != "password" and value != Path():

@@ -13,7 +13,7 @@ from streambuild.wording import counted
 
 
 def shard_number(plan: Plan, event: Event) -> int | None:
-    """From 1, as in every report. None on a single server, and for what concerns all shards."""
+    """The event's shard, counted from 1. None on a single server, or if the event concerns all shards."""
     is_sharded = any(len(stage) > 1 for stage in plan.stages)
     is_shared = event.kind.startswith("run_") or any(stage[0].title == event.message for stage in plan.stages)
     return event.shard + 1 if is_sharded and not is_shared else None

@@ -67,7 +67,7 @@ def audit(workspace: Workspace, select: tuple[str, ...], force: bool, as_json: b
 @select_option
 @json_option
 def verify(workspace: Workspace, select: tuple[str, ...], as_json: bool) -> None:
-    """Recompute each model from its input, and report gaps and doubles.
+    """Recompute each model from its input, and report missing and doubled rows.
 
     It only reads, and is safe under traffic. Exits with 1 if a model differs.
     """

@@ -66,7 +66,7 @@ def _print_diff(diff: RowDiff) -> None:
 
 
 def _paired(diff: RowDiff) -> Iterator[tuple[str, DifferingRow, set[int]]]:
-    """After each missing row comes the unexpected one most like it. With each, the columns that differ."""
+    """Pairs each missing row with the most similar unexpected one, and says which columns differ."""
 
     def changes(first: DifferingRow, second: DifferingRow) -> set[int]:
         return {index for index, value in enumerate(first.values) if value != second.values[index]}
@@ -155,7 +155,7 @@ def _difference_row(difference: BucketDifference) -> list[object]:
 
 
 def _print_rows(rows: Sequence[Sequence[object]]) -> None:
-    """The first is the header."""
+    """Prints aligned rows. The first row is the header."""
     for number, cells in enumerate(_aligned([[_cell(value) for value in row] for row in rows])):
         say(_INDENT + "  ".join(cells).rstrip(), dim=number == 0)
 
@@ -166,7 +166,7 @@ def _aligned(rows: Sequence[Sequence[str]]) -> list[list[str]]:
 
 
 def _cell(value: object) -> str:
-    """Text is quoted where a reader could not tell what it is."""
+    """A value as text. Strings that could be misread, such as an empty one or "NULL", are quoted."""
     if value is None:
         return "NULL"
     is_clear = (

@@ -1,4 +1,4 @@
-"""`query`."""
+"""The command `query`."""
 
 import json
 import re

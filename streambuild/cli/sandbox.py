@@ -19,7 +19,7 @@ def sandbox() -> None:
 @options.json_option
 @options.with_project
 def up(root: Path, overrides: Overrides, as_json: bool) -> None:
-    """Start it in the background, unless it is running."""
+    """Start the sandbox in the background, unless it is running."""
     _describe(control.start(control.project_folder(root)), as_json)
 
 
@@ -27,7 +27,7 @@ def up(root: Path, overrides: Overrides, as_json: bool) -> None:
 @options.json_option
 @options.with_project
 def down(root: Path, overrides: Overrides, as_json: bool) -> None:
-    """Stop it and delete its data."""
+    """Stop the sandbox and delete its data."""
     stopped = control.stop(control.project_folder(root))
     if as_json:
         print_json({"running": False, "stopped": stopped})
@@ -39,7 +39,7 @@ def down(root: Path, overrides: Overrides, as_json: bool) -> None:
 @options.json_option
 @options.with_project
 def status(root: Path, overrides: Overrides, as_json: bool) -> None:
-    """Say how to connect to it. Exits 1 if it is not running."""
+    """Say how to connect to the sandbox. Exits with 1 if it is not running."""
     if running := control.find(control.project_folder(root)):
         _describe(running, as_json)
         return

@@ -1,7 +1,7 @@
 """The routes.
 
-A page needs only the compiled project, so it appears at once whatever is down. Its panels, under
-/panels, are fragments that ask the warehouse or the broker, and each fails on its own.
+A page needs only the compiled project, so it appears at once even if ClickHouse or the broker is down. The
+page then loads its panels from /panels. A panel is a fragment that asks those servers, and can fail alone.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ from streambuild.server.visit import NotFound, Site, Visit
 Handler = Callable[..., Response]
 
 _FAILURES = {"panels": "panels/failure.html", "actions": "panels/refusal.html"}
-# Fewer than there are threads, so that pages are served while panels wait for a silent server.
+# This is below the number of threads, so that pages are served while panels wait for a silent server.
 _PANELS_AT_ONCE = 16
 _LARGEST_FORM = 1 << 20
 _STATUSES = {NotFound: 404, plans.PlanChanged: 409, Unreachable: 503, SandboxStopped: 503}

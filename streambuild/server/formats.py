@@ -1,4 +1,4 @@
-"""How values read on a page. Whatever returns markup escapes its input first."""
+"""Formats values for a page. Every function that returns markup escapes its input first."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _KEYWORDS = (
     "LIKE LIMIT MATERIALIZED MODEL NOT NULL ON OR ORDER OVER PARTITION RENAME REPLACE RIGHT SELECT SETTINGS "
     "TABLE TEST THEN TO TTL UNION USING VIEW WHEN WHERE WITH"
 )
-# Only colours, so unlike the compiler's lexer it takes any text, such as a diff or a file with a mistake.
+# This only picks colours. Unlike the compiler's lexer it accepts any text, such as a diff or invalid SQL.
 _SQL = re.compile(
     rf"""(?P<comment>--[^\n]*|/\*.*?\*/)
     |(?P<string>'(?:[^'\\]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")
@@ -48,12 +48,15 @@ def sql_lines(text: str) -> list[Markup]:
 
 
 def prose(text: object) -> Markup:
-    """Messages put names and commands in backticks."""
+    """A message as HTML, with whatever it puts in backticks set as code."""
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def indented_json(text: str) -> str:
-    """Adds only spacing: parsing and printing would round numbers and drop repeated keys."""
+    """Indents JSON by adding only spacing.
+
+    Parsing and printing would round numbers and drop repeated keys.
+    """
     try:
         json.loads(text)
     except (ValueError, RecursionError):
@@ -93,7 +96,7 @@ def duration(seconds: float | None) -> str:
 
 
 def moment(seconds: float, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
-    """In UTC. A producer can put any number in a timestamp."""
+    """The time in UTC, or the bare number if it is out of range. A producer can send any timestamp."""
     try:
         return datetime.fromtimestamp(seconds, UTC).strftime(pattern)
     except (ValueError, OverflowError, OSError):

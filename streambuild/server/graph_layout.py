@@ -23,13 +23,13 @@ _NARROWEST = 150
 
 @dataclass(eq=False)
 class Node:
-    """Without a name, it only keeps a track free for edges that cross its column."""
+    """A box in the drawing. A node without a name only keeps room for edges that cross its column."""
 
     name: str | None
     lane: str | None
     column: int
     x: float = 0
-    # Of its middle.
+    # The position of the node's middle, not of its top.
     y: float = 0
     width: float = 0
     before: list["Node"] = field(default_factory=list)
@@ -53,7 +53,7 @@ class Lane:
 class Drawing:
     nodes: list[Node]
     lanes: list[Lane]
-    # Each with its SVG path.
+    # Each edge with its SVG path.
     edges: list[tuple[Edge, str]]
     width: float
     height: float
@@ -62,7 +62,7 @@ class Drawing:
 def draw_models(graph: Graph, shown: Collection[str]) -> Drawing:
     lanes: dict[str, str | None] = {name: None for name in graph.sources if name in shown}
     lanes |= {name: model.pipeline for name, model in graph.models.items() if name in shown}
-    # Pipelines of one source lie together, so that its edges stay short.
+    # Pipelines of one source are placed together, so that the edges from that source stay short.
     source_of = {model.pipeline: model.source for model in graph.models.values() if model.source}
     order = sorted(graph.pipelines, key=lambda name: source_of.get(name, "~"))
     return _draw(
@@ -71,7 +71,7 @@ def draw_models(graph: Graph, shown: Collection[str]) -> Drawing:
 
 
 def draw_pipelines(graph: Graph) -> Drawing:
-    """Each pipeline as one node, with one edge for all that it reads of a source or another pipeline."""
+    """Draws each pipeline as one node, with one edge from each source or other pipeline that it reads."""
     owner = {name: name for name in graph.sources} | {m.name: m.pipeline for m in graph.models.values()}
     edges: dict[tuple[str, str], Edge] = {}
     for edge in graph.edges:
@@ -84,7 +84,8 @@ def draw_pipelines(graph: Graph) -> Drawing:
     source_of = {model.pipeline: model.source for model in graph.models.values() if model.source}
     lanes: dict[str, str | None] = dict.fromkeys(graph.sources)
     while inputs:
-        # Pipelines, unlike models, may read each other in a ring; then one of its edges points back.
+        # Unlike models, pipelines may read each other in a cycle. One edge of the cycle then points
+        # backwards.
         ready = [name for name, read in inputs.items() if read <= lanes.keys()] or [next(iter(inputs))]
         for name in ready:
             lanes[name] = source_of.get(name, "~")
@@ -135,7 +136,7 @@ def _draw(
 
 
 def _route(edge: Edge, nodes: dict[str, Node], tracks: dict[tuple[str, str | None, int], Node]) -> list[Node]:
-    """Edges from one node into one lane share their tracks."""
+    """The nodes that an edge passes through. Edges from one node into one lane share the unnamed ones."""
     start, end = nodes[edge.upstream], nodes[edge.downstream]
     between = [
         tracks.setdefault((edge.upstream, end.lane, column), Node(None, end.lane, column))
@@ -184,7 +185,7 @@ def _place_lane(pipeline: str, nodes: Sequence[Node], top: float, title: int) ->
 
 
 def _spread(column: list[Node]) -> None:
-    """Moves nodes apart as little as it can: those that would overlap move as one block."""
+    """Moves a column's nodes just far enough apart. Nodes that would overlap move as one block."""
     column.sort(key=lambda node: node.y)
     offsets = [0.0]
     for upper, lower in pairwise(column):

@@ -15,7 +15,10 @@ _REMEMBERED = 20
 
 @dataclass
 class Job:
-    """Kept beside the shared history, which lags by a second and is out of reach when the server is."""
+    """A run and its events, kept in memory.
+
+    The run history in ClickHouse lags by a second, and cannot be read while ClickHouse is down.
+    """
 
     plan: Plan
     run: Run
@@ -34,7 +37,7 @@ class Jobs:
         return self._jobs.get(run_id)
 
     def start(self, workspace: Workspace, plan: Plan, approval: Approval) -> None:
-        """Returns once the run holds the lock, and raises whatever kept it from that."""
+        """Starts a run, and returns once it holds the lock. Raises the error if it fails before that."""
         answered = threading.Event()
 
         def listen(event: Event) -> None:
@@ -67,7 +70,7 @@ class Jobs:
             raise job.error
 
     def close(self) -> list[Job]:
-        """Cancels those that are running, and returns them to be waited for."""
+        """Cancels the running jobs, and returns them so that the caller can wait for them."""
         with self._starting:
             self._is_closed = True
             running = [job for job in self._jobs.values() if not job.ended.is_set()]

@@ -1,4 +1,7 @@
-"""Keeps the UI to this machine and to its own pages. Any web page can send requests to loopback."""
+"""Refuses requests that do not come from this machine and from the UI's own pages.
+
+Listening on loopback is not enough, because any web page in the user's browser can send requests there.
+"""
 
 import ipaddress
 import re
@@ -24,7 +27,7 @@ _HOST = re.compile(r"(?:\[(?P<bracketed>[0-9a-f:]+)\]|(?P<plain>[a-z0-9.]+))(?::
 
 
 def is_loopback(host: str) -> bool:
-    """By its spelling alone: what a name resolves to is up to whoever owns the name."""
+    """Judges the host by its spelling, not by DNS, because anyone can point a name at loopback."""
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -55,7 +58,7 @@ class Guard:
             return "This server answers only to localhost. From another machine, use an SSH tunnel."
         if headers.get("origin", f"http://{host}") != f"http://{host}":
             return "This request came from another site."
-        # A link from elsewhere may open a page, but nothing else may make the server work.
+        # Another site may link to a page. Any other request from it, such as an image or a form, is refused.
         is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")
         if is_foreign and (method != "GET" or headers.get("sec-fetch-dest") != "document"):
             return "This request came from another site."

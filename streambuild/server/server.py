@@ -15,7 +15,7 @@ from streambuild.server.visit import Site
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Port 0 takes any free one."""
+    """Opens the UI's socket. Port 0 takes any free port."""
     if not is_loopback(host):
         tunnel = port or 8000
         raise StreamBuildError(
@@ -50,14 +50,17 @@ def create_server(site: Site) -> uvicorn.Server:
 
 
 def serve(site: Site, listener: socket.socket, notify: Callable[[str], None]) -> bool:
-    """Returns on a signal, once every run that it started has cleaned up. False if the server failed."""
+    """Serves until a signal arrives, then cancels the UI's runs and waits for them to clean up.
+
+    Returns False if the server failed instead.
+    """
     signals: list[int] = []
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
         # Under nohup, a hang-up stays ignored.
         if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):
             signal.signal(number, lambda received, _: signals.append(received))
-    # In a thread, so that it leaves the signals to us and goes on showing a run that is cleaning up.
+    # Uvicorn runs in a thread, so that it leaves the signals to us and keeps serving while runs clean up.
     serving = threading.Thread(target=create_server(site).run, args=([listener],), daemon=True)
     serving.start()
     while serving.is_alive() and not signals:

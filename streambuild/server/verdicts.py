@@ -16,13 +16,13 @@ Result = TypeVar("Result", AuditResult, SqlTestResult)
 @dataclass(frozen=True)
 class Verdict(Generic[Check, Result]):
     check: Check
-    # None if it has not been run as it now stands.
+    # None if the check has not been run since it was last edited.
     result: Result | None = None
     at: float = 0
 
 
 class Verdicts:
-    """A result is shown only while the check is the one that was run. A test includes its models' SQL."""
+    """Remembers results until their check is edited. Editing a model counts as editing its tests."""
 
     def __init__(self) -> None:
         self._tests: dict[tuple[str, str], Verdict[SqlTest, SqlTestResult]] = {}

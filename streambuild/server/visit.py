@@ -63,7 +63,7 @@ class Visit:
 
     @cached_property
     def patient_workspace(self) -> Workspace:
-        """For what a user asks for and then waits for: plans, diffs, tests and audits."""
+        """A workspace with a longer time limit, for plans, diffs, tests and audits."""
         return BoundedWorkspace(self.graph, self.site.project.overrides, self.site.patient)
 
     @property
@@ -75,7 +75,7 @@ class Visit:
         return self.given.get(name, "").strip()
 
     def choice(self, name: str, *allowed: str) -> str:
-        """The first is the default."""
+        """The parameter's value if it is one of `allowed`, and otherwise the first of them."""
         return self.text(name) if self.text(name) in allowed else allowed[0]
 
     def whole_number(self, name: str, label: str, most: int = 2**63 - 1) -> int | None:
@@ -85,7 +85,10 @@ class Visit:
         return int(text) if text else None
 
     def link(self, path: str | None = None, /, **changes: object) -> str:
-        """With this request's parameters, but for `changes`; None removes one."""
+        """A link with this request's parameters, updated by `changes`.
+
+        A change to None removes a parameter.
+        """
         kept = [(name, value) for name, value in self.given.multi_items() if value and name not in changes]
         query = urlencode(kept + [(name, str(value)) for name, value in changes.items() if value is not None])
         return (path or quote(self.path)) + (f"?{query}" if query else "")
@@ -105,7 +108,7 @@ def find(known: Mapping[str, T], name: str, kind: str) -> T:
 
 
 def go_to(path: str) -> Response:
-    """The answer to a write. The page's script follows it."""
+    """The response to a write, which tells the page's script to go to `path`."""
     return Response(status_code=204, headers={"location": path})
 
 

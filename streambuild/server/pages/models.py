@@ -20,7 +20,7 @@ def catalog(visit: Visit) -> Response:
 
 def catalog_panel(visit: Visit) -> Response:
     states: Mapping[str, ModelStatus] = {}
-    # The sidebar says that the warehouse is down; the catalog is of use without it.
+    # The list of models is useful without their states, and the sidebar says that the warehouse is down.
     with suppress(StreamBuildError):
         states = previews.model_states(visit.workspace)
     return visit.render("panels/catalog.html", models=_matching(visit), states=states)
@@ -75,7 +75,7 @@ def _model(visit: Visit, name: str) -> Model:
 
 
 def _matching(visit: Visit) -> list[Model]:
-    """Each word must occur in the model's names, description, tags or columns."""
+    """The models that have every word of the search in their names, description, tags or columns."""
     words = visit.text("q").lower().split()
 
     def matches(model: Model) -> bool:

@@ -1,4 +1,4 @@
-"""/quality."""
+"""The page /quality, which lists and runs tests and audits."""
 
 from starlette.responses import Response
 
@@ -15,7 +15,7 @@ def page(visit: Visit) -> Response:
 
 
 def run(visit: Visit, kind: str) -> Response:
-    """The page refreshes itself afterwards, and so shows the results."""
+    """Runs the tests or the audits. The page refreshes itself afterwards to show the results."""
     workspace, selectors = visit.patient_workspace, visit.given.getlist("select")
     if kind == "tests":
         visit.site.verdicts.record_tests(visit.graph, run_tests(workspace, selectors))
