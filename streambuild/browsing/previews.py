@@ -1,4 +1,4 @@
-"""A model against the warehouse: how it differs, what it holds, and what its edited SQL would give."""
+"""What a model's page reads: its drift, its live rows, and a preview of what its edited SQL would give."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Sample:
     rows: list[list[str | None]]
     # There were more rows than are shown.
     truncated: bool
-    # How many were read. Their rows are listed side by side, not combined.
+    # How many shards were read. Their rows are listed together, without being merged.
     shards: int
     # For a preview: the sources that were sampled, and the inputs that were read whole.
     sampled: tuple[str, ...] = ()
@@ -96,14 +96,14 @@ def preview(workspace: Workspace, model: Model) -> Sample:
     columns = tuple(dict.fromkeys([*fresh, *model.columns]))
     found = []
     for client, layout in zip(workspace.clients, layouts, strict=True):
-        trial = _Trial(layout)
+        query = _PreviewQuery(layout)
         try:
-            found.append(read_cells(client, trial.select(model), columns, SHOWN_ROWS + 1))
+            found.append(read_cells(client, query.select(model), columns, SHOWN_ROWS + 1))
         except ServerError as error:
             raise ProjectError([_blame(layout.graph, model, error)]) from None
         if not layout.is_sharded(model.name):
             break
-    sampled, whole = tuple(sorted(trial.sampled)), tuple(sorted(trial.whole))
+    sampled, whole = tuple(sorted(query.sampled)), tuple(sorted(query.whole))
     return Sample(columns, *_from_each(found), len(found), sampled, whole, fresh)
 
 
@@ -113,8 +113,8 @@ class NothingLanded(StreamBuildError):
         self.source = source
 
 
-class _Trial:
-    """One SELECT that reaches from a model up to samples of its sources."""
+class _PreviewQuery:
+    """Writes one SELECT that computes a model from samples of its sources."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -129,7 +129,8 @@ class _Trial:
             for name in above & graph.models.keys()
             if find_difference(self.layout, graph.models[name], self.layout.live.get(name))
         )
-        # Driving inputs are worked out from the sample; other inputs only where the live table is outdated.
+        # A driving input is computed from the sample. A side reference is computed only if its live table is
+        # outdated.
         needed = {model.name}
         for each in reversed(list(graph.models.values())):
             if each.name in needed:
@@ -173,7 +174,7 @@ class _Trial:
 
 
 def _blame(graph: Graph, model: Model, error: ServerError) -> Diagnostic:
-    """The nearest model that holds the name which the server complains of."""
+    """Blames the nearest model whose SQL contains the name that the server complains of."""
     above = graph.upstream([model.name])
     suspects = [each for each in reversed(list(graph.models.values())) if each.name in above]
     found = [blame_query(error, "The preview fails", each) for each in suspects]
@@ -185,6 +186,6 @@ def _states(shards: Sequence[Shard]) -> dict[str, ModelStatus]:
 
 
 def _from_each(shards: Sequence[list[list[str | None]]]) -> tuple[list[list[str | None]], bool]:
-    """Takes turns, so that no shard crowds the others out."""
+    """Takes a row from each shard in turn, so that all are shown. Also says whether rows were left out."""
     rows = [row for row in chain.from_iterable(zip_longest(*shards)) if row is not None]
     return rows[:SHOWN_ROWS], len(rows) > SHOWN_ROWS

@@ -1,4 +1,4 @@
-"""One reading of each shard for the commands that report. One that is down hides no other."""
+"""Reads each shard once, for the commands that report. If one is down, the others are still read."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -43,12 +43,12 @@ class Shard:
 
     @property
     def is_busy(self) -> bool:
-        """A run is at work, so holds and scaffolding are to be expected."""
+        """Whether a run is in progress, in which case holds and work tables are no fault."""
         return self.holder is not None and self.holder.is_alive
 
     @property
     def built_kafka_sources(self) -> list[KafkaSource]:
-        """Each with the topic that its consumer reads, which the project may have changed since."""
+        """The built Kafka sources, each with its live topic, even if the project now names another."""
         return [
             replace(source, topic=self.managed(source).live.get("kafka_topic_list", source.topic))
             for source in self.layout.graph.sources.values()
@@ -56,7 +56,10 @@ class Shard:
         ]
 
     def managed(self, source: KafkaSource) -> ManagedSource:
-        """Takes the secrets to be unchanged, so that a report needs none."""
+        """Compares the source with what is live.
+
+        Assumes that its secrets are unchanged, so a report needs none.
+        """
         kafka = self.catalog.relations.get(names.kafka(source.name))
         secrets = kafka.details(ConsumerDetails).secrets if kafka else ""
         draft = Draft(self.layout.graph, self.catalog, "")
@@ -69,7 +72,7 @@ def health_of(problems: Iterable[Problem]) -> Health:
 
 
 def reach_shards(workspace: Workspace) -> tuple[list[Shard], list[Problem]]:
-    """Those that answer, and a problem for each that does not. Raises if none does."""
+    """The shards that answer, and an error for each that does not. Raises if none answers."""
     connections = workspace.connections
     if len(connections) == 1:
         return [read_shard(workspace, workspace.clients[0], None)], []
@@ -89,6 +92,6 @@ def read_shard(workspace: Workspace, client: Client, number: int | None) -> Shar
     catalog = read_catalog(client)
     holder = read_holder(client)
     if holder is None and names.LOCK in catalog.relations:
-        # A run ended in between; what it had in hand is not left over.
+        # A run ended between the two reads. Read again, so that its work tables are not taken for leftovers.
         catalog, holder = read_catalog(client), read_holder(client)
     return Shard(number, client, Layout(workspace.graph, catalog), holder)

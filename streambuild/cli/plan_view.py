@@ -1,4 +1,4 @@
-"""Shows a plan: what costs most first, then the replays, then what stands in the way."""
+"""Shows a plan in the terminal: its changes with the most drastic first, then its replays, then its gates."""
 
 from collections.abc import Iterable, Iterator
 

@@ -23,7 +23,7 @@ def settings_clause(settings: Mapping[str, Scalar]) -> str:
 
 
 def empty_select(columns: Iterable[Column]) -> str:
-    """Stands in for a table that does not exist yet."""
+    """A subquery with these columns and no rows, to stand in for a table that does not exist yet."""
     return f"(SELECT * FROM null({literal(structure(columns))}))"
 
 
@@ -46,7 +46,7 @@ def engine_clauses(storage: Storage, engine: str | None = None) -> str:
 
 
 def trial_table(columns: Iterable[Column], storage: Storage) -> str:
-    """Has the server judge a definition. The table ends with its request."""
+    """A statement that has the server check a table's definition. The table is gone when the request ends."""
     return f"CREATE TEMPORARY TABLE trial {table_body(columns, storage)}"
 
 
@@ -82,14 +82,18 @@ class Ddl:
         )
 
     def create_snapshot(self, name: str, of: Relation) -> str:
-        """The same structure, so that parts can be hard-linked, but no TTL, replication or comment."""
+        """Creates an empty table that can take the parts of `of`. It has no TTL, replication or mark."""
         head = f"CREATE TABLE {self.name(name)} AS {self.name(of.name)}"
         return f"{head}\n{snapshot_engine(of)}\nCOMMENT 'snapshot'"
 
     def create_feed(
         self, name: str, target: str, select: str, mark: Mark | None = None, refresh: str | None = None
     ) -> str:
-        """`refresh` is a schedule, such as `EVERY 5 MINUTE APPEND`; the first refresh is left out."""
+        """Creates a materialized view that writes to `target`.
+
+        With `refresh`, such as `EVERY 5 MINUTE APPEND`, the view runs on that schedule, and does not run at
+        once.
+        """
         flow = f"REFRESH {refresh} TO {self.name(target)} EMPTY" if refresh else f"TO {self.name(target)}"
         head = f"CREATE MATERIALIZED VIEW IF NOT EXISTS {self.name(name)}\n{flow}"
         return f"{head}\nAS {subquery(select)}{_comment(mark)}"
@@ -120,7 +124,7 @@ class Ddl:
         return f"ATTACH TABLE IF NOT EXISTS {self.name(name)}"
 
     def detach(self, name: str) -> str:
-        """Waits for the inserts that use the view, and outlasts a restart."""
+        """Detaches a view once the inserts that use it have ended. It stays detached after a restart."""
         return f"DETACH TABLE IF EXISTS {self.name(name)} PERMANENTLY SYNC"
 
     def system(self, command: str, name: str) -> str:

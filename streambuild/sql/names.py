@@ -7,13 +7,13 @@ from streambuild.catalog import WORK_PREFIX, Mark
 
 LOCK = "_streambuild_lock"
 RUNS = "_streambuild_runs"
-# The purpose in a journal's work name.
+# The `purpose` that `work` is given for a journal.
 JOURNAL = "journal"
 RUN_ID = r"\d{8}T\d{6}Z_[A-Za-z0-9]{1,32}"
 
 
 def new_run_id() -> str:
-    """Deployment ids have the same form."""
+    """An id such as `20260301T090000Z_4f2a1c`. Deployment ids have the same form."""
     return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}_{secrets.token_hex(3)}"
 
 
@@ -56,7 +56,11 @@ def deployment_record(deployment: str) -> str:
 
 
 def fits(mark: Mark, relation: str) -> bool:
-    """False for someone's copy of one of our tables, since `CREATE TABLE ... AS` copies the comment too."""
+    """Whether the relation has the name that its mark implies.
+
+    It does not if it is someone's copy of one of our tables, since `CREATE TABLE ... AS` copies the comment
+    too.
+    """
     if relation.startswith(WORK_PREFIX):
         return True
     if mark.definition:
@@ -73,7 +77,10 @@ def fits(mark: Mark, relation: str) -> bool:
 
 
 def work(run_id: str, purpose: str, name: str = "") -> str:
-    """Anything so named is scaffolding, which the next writer may drop."""
+    """The name of a run's temporary table or view.
+
+    The next writing command may drop whatever has such a name.
+    """
     return f"{work_prefix(run_id)}{purpose}__{name}"
 
 

@@ -1,4 +1,4 @@
-"""The SQL that picks rows for a replay: chunks of a snapshot, less the rows that must not count."""
+"""The SQL that picks rows for a replay: chunks of a snapshot, without the rows that must not count."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
@@ -19,7 +19,7 @@ LATER_LANDINGS = (
 
 
 def filtered(select: str, condition: str) -> str:
-    """In a query of its own, where no alias of the author's can shadow a column."""
+    """Filters a SELECT from outside, where none of the author's aliases can hide a column."""
     return f"SELECT * FROM {subquery(select)} WHERE {condition}"
 
 
@@ -31,7 +31,10 @@ def rows_where(table: str, columns: Iterable[str], conditions: Sequence[str]) ->
 
 
 def chunks(parts: Sequence[tuple[str, int]], size: int) -> list[tuple[str, int]]:
-    """Conditions that cover the parts (name, rows) in their order, each with its number of rows."""
+    """Divides parts, given as (name, rows), into chunks of at most `size` rows.
+
+    Returns each chunk's SQL condition and number of rows, in the order of the parts.
+    """
     found: list[tuple[str, int]] = []
     small: list[str] = []
     gathered = 0
@@ -56,7 +59,7 @@ def chunks(parts: Sequence[tuple[str, int]], size: int) -> list[tuple[str, int]]
 
 
 def shares_offsets(landing: str) -> str:
-    """Cheap, and true for redeliveries as well as for arrays."""
+    """A cheap query for whether any two rows share an offset. Redeliveries do, and so do JSON arrays."""
     return (
         "SELECT countIf(repeated) > 0 AS found FROM (SELECT count() > groupBitmap(toUInt64(_replay_offset)) "
         f"AS repeated FROM {landing} GROUP BY _replay_partition)"
@@ -64,7 +67,7 @@ def shares_offsets(landing: str) -> str:
 
 
 def later_landings(landing: str) -> str:
-    """Every landing of a message but its first."""
+    """Lists the redeliveries: every landing of a message except its first."""
     return f"""SELECT kafka_topic, _replay_partition, _replay_offset, sent,
     arrayJoin(arrayPopFront(landings)) AS landed
 FROM (
@@ -89,7 +92,10 @@ def last_landed_offsets(landing: str) -> str:
 
 
 def first_landings_from(landing: str, starts: Mapping[int, int]) -> str:
-    """When each partition's first message from its start landed: the later one, if two had that offset."""
+    """For each partition, when its first message at or after the given offset first landed.
+
+    If a recreated topic has used that offset again, the newer message counts.
+    """
     tails = " OR ".join(_tail(partition, start) for partition, start in starts.items())
     return f"""SELECT _replay_partition AS partition, argMin(landed, (_replay_offset, -landed)) AS since
 FROM (
@@ -100,7 +106,11 @@ GROUP BY partition"""
 
 
 def is_committed(starts: Mapping[int, int], since: Mapping[int, int]) -> str:
-    """Where each uncommitted batch starts, and when it landed. Older rows there are a deleted topic's."""
+    """A condition that leaves out the uncommitted batch of each partition.
+
+    `starts` gives the batch's first offset, and `since` when it landed. Rows with such offsets that landed
+    earlier belong to a deleted topic, and are kept.
+    """
     batches = (
         f"({_tail(partition, starts[partition])} AND toUnixTimestamp64Milli(_replay_landed_at) >= {landed})"
         for partition, landed in since.items()
@@ -113,7 +123,7 @@ def _tail(partition: int, start: int) -> str:
 
 
 def row_hash(columns: Iterable[str]) -> str:
-    # Through text, where a NULL counts and every type has a form.
+    # The values are hashed as text, because NULL and every type have a text form.
     return f"sipHash128(toString(tuple({column_list(columns)})))"
 
 

@@ -15,18 +15,18 @@ _NOT_INHERITED = (
     "disk",
     "table_disk",
     "storage_policy",
-    # These would refuse the parts, or the replay that reads them.
+    # With these, the snapshot would refuse the parts, or refuse the replay that reads them.
     "table_readonly",
     "enable_mixed_granularity_parts",
     "max_table_size_",
     "max_partitions_to_read",
     "max_concurrent_queries",
-    # Copying would take the time of a hold.
+    # Copying the parts would make the hold long.
     "always_use_copy_instead_of_hardlinks",
 )
-# A table may owe these to the settings of the query that created it.
+# The table may have got these from the query that created it, so its definition need not show them.
 _LENIENT = {"allow_nullable_key": "1", "allow_suspicious_indices": "1"}
-# A replay names the parts that it reads. Unlike SYSTEM STOP MERGES, this outlasts a restart.
+# A replay reads parts by name, so they must not merge. Unlike SYSTEM STOP MERGES, this outlasts a restart.
 _NO_MERGES = {
     "max_bytes_to_merge_at_max_space_in_pool": "0",
     "max_bytes_to_merge_at_min_space_in_pool": "0",

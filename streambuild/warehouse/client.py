@@ -1,4 +1,4 @@
-"""The one path to ClickHouse."""
+"""The ClickHouse client. Every query and statement goes through it."""
 
 import json
 import logging
@@ -20,7 +20,7 @@ Settings: TypeAlias = Mapping[str, Scalar]
 
 OLDEST_VERSION = (24, 8)
 _OLD_WORDING = re.compile(r"Code: \d+, e\.displayText\(\) = ")
-# `final` merges collapsing engines, also behind views. The others make a join over shards see all of them.
+# `final` merges the rows of collapsing engines, even behind views. The other two let a join see all shards.
 MERGED: Settings = {"final": 1, "distributed_product_mode": "global", "prefer_global_in_and_join": 1}
 READ_ONLY: Settings = {"readonly": 2, "cancel_http_readonly_queries_on_client_close": 1}
 _QUOTED_NUMBERS = "output_format_json_quote_64bit_integers"
@@ -43,7 +43,7 @@ _WRITING: Settings = {
     "deduplicate_insert_select": "disable",
     "insert_null_as_default": 0,
     "max_partitions_per_insert_block": 0,
-    # Plans check dependents and sizes up front; failing on them half way would help nobody.
+    # A plan checks dependents and sizes beforehand, so the server must not refuse halfway through a run.
     "check_table_dependencies": 0,
     "check_referential_table_dependencies": 0,
     "max_table_size_to_drop": 0,
@@ -57,7 +57,7 @@ _REPLICATED: Settings = {
 
 
 class ServerError(StreamBuildError):
-    """ClickHouse answered with an error. `name` is its own, such as UNKNOWN_TABLE."""
+    """ClickHouse answered with an error. `name` is the server's name for it, such as UNKNOWN_TABLE."""
 
     def __init__(self, message: str, name: str, hint: str | None = None) -> None:
         super().__init__(message, hint)
@@ -66,7 +66,7 @@ class ServerError(StreamBuildError):
 
     @property
     def summary(self) -> str:
-        """Without the whole query, which the server likes to quote back."""
+        """The message, without the query that the server quotes in it."""
         text = re.sub(r"(?s)[.,]? [Ii]n scope .*?(?=\. Maybe you meant|\. \([A-Z_]+\)$|$)", "", self.message)
         text = re.sub(r"(?s): while (executing|pushing|converting) .*?(?=\. \([A-Z_]+\)$|$)", "", text)
         return text if len(text) < 600 else f"{text[:600]}..."
@@ -128,19 +128,20 @@ class Client:
         transport = {"default_format", "close_session"}
         self._driver.valid_transport_settings = {*self._driver.valid_transport_settings, *transport}
         self._require_plain_numbers()
-        # What the user has chosen in place of a live view's values. It applies to that user's own queries.
+        # The user's own values of the settings in which a live view differs. They apply to queries that the
+        # user wrote, but not to replays.
         self.personal: dict[str, Scalar] = {}
         self._set_aside_inherited()
 
     def setting(self, name: str) -> str | None:
-        """As the connection or the user's profile has it. None for one that this server does not know."""
+        """A setting's value for this connection and user. None if the server does not know the setting."""
         known, asked = self._driver.server_settings.get(name), self.connection.settings.get(name)
         if known is None or asked is None:
             return known and known.value
         return str(int(asked) if isinstance(asked, bool) else asked)
 
     def enter_database(self, engine: str) -> None:
-        """Once it exists, bare names in users' SQL resolve in the target database."""
+        """Makes bare table names in users' SQL refer to the target database, which must exist by now."""
         self._driver.database = self.database
         if engine in ("Replicated", "Shared"):
             self._own |= _REPLICATED
@@ -179,7 +180,10 @@ class Client:
     def execute(
         self, sql: str, settings: Settings | None = None, query_id: str | None = None, *, secret: bool = False
     ) -> Work | None:
-        """None if the server, or a proxy before it, sends no summary."""
+        """Runs a statement that writes.
+
+        Returns its row counts, or None if the server or a proxy sends none.
+        """
         sent = {**self._settings(_WRITING, settings, query_id), "wait_end_of_query": 1}
         with self._translated():
             answer = self._driver.command(self._revealed(sql) if secret else sql, settings=sent)
@@ -193,7 +197,7 @@ class Client:
 
     @contextmanager
     def stream(self, sql: str, format: str, settings: Settings | None = None) -> Iterator[Iterator[bytes]]:
-        """The result in chunks. They are sound only if the last one is followed by no error."""
+        """The result in chunks. An error can follow any chunk, so trust none until all have been read."""
         from urllib3 import HTTPResponse
         from urllib3.exceptions import HTTPError
 
@@ -254,7 +258,7 @@ class Client:
         self._own = {**live, **self._own}
 
     def require_whole_results(self) -> None:
-        """For a command that replays. A setting that the user may not change cannot be set aside."""
+        """Refuses a user whose profile fixes a setting with which a replay could leave out rows."""
         for name, value in inherited.WHOLE_RESULTS.items():
             if name not in self._own and (fixed := self.setting(name)) not in (None, value):
                 raise StreamBuildError(
@@ -264,7 +268,7 @@ class Client:
                 )
 
     def _changeable(self, values: Mapping[str, str]) -> dict[str, str]:
-        """Those that differ from what this connection has, and that the user may change."""
+        """The settings in `values` that differ from this connection's, and that the user may change."""
         known = self._driver.server_settings
         return {
             name: value
@@ -297,7 +301,7 @@ class Client:
         }
         settings |= asked or {}
         if "readonly" in known and known["readonly"].value != "0":
-            # A user who can only read already is refused even this setting.
+            # The server refuses to change `readonly` for a user who is already read-only.
             settings.pop("readonly", None)
         return {**settings, **({"query_id": query_id} if query_id else {})}
 

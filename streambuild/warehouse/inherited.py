@@ -43,10 +43,10 @@ PROFILE_ELEMENTS = """
 def live_values(
     asked: Iterable[str], users_values: Mapping[str, str], elements: list[dict[str, Any]]
 ) -> dict[str, str]:
-    """What a live view has for each setting that may differ here.
+    """The values that a live view runs with, for each setting that may differ on this connection.
 
-    `asked` names the connection's settings, and `elements` are the rows of PROFILE_ELEMENTS. Without
-    the right to read those, the user's own profile has to pass for the default one.
+    `asked` names the connection's settings, and `elements` are the rows of PROFILE_ELEMENTS. If the user may
+    not read those, the user's own profile is assumed to be the default one.
     """
     values = {name: users_values[name] for name in asked if name in users_values}
     if any(element["profile_name"] == "default" for element in elements):

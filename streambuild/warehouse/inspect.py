@@ -11,7 +11,7 @@ from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.client import READ_ONLY, Client, Row, ServerError
 
-# Of a row of system.tables: StreamBuild made it.
+# True for a row of system.tables if StreamBuild made that relation.
 IS_MARKED = """startsWith(comment, '{"streambuild":')"""
 # A refresh fills a copy of its table, mark and all, and then swaps it in.
 _IS_REFRESH_COPY = "startsWith(name, '.tmp')"
@@ -70,7 +70,7 @@ def _own_drop_limit(client: Client, servers: int) -> int:
 
 
 def _read_limits(client: Client) -> Row:
-    """Leaves out those that the user may not read."""
+    """Reads the clusters, replicas, free space and drop limit. Leaves out any that the user may not read."""
     database = literal(client.database)
     queries = {
         "clusters": "SELECT maxMap(map(cluster, shard_num)) FROM system.clusters",
@@ -141,7 +141,7 @@ def read_relations(
 
 
 def read_detached(client: Client, only: str | None = None) -> dict[str, str]:
-    """Name to UUID."""
+    """The UUID of each detached table, by name."""
     where = f"database = {literal(client.database)}" + (f" AND table = {literal(only)}" if only else "")
     detached = f"SELECT table, toString(uuid) AS id, is_permanently FROM system.detached_tables WHERE {where}"
     if client.version >= _FIRST_VERSION_TO_FORGET_DROPPED:
@@ -156,14 +156,17 @@ def read_detached(client: Client, only: str | None = None) -> dict[str, str]:
 
 
 def _is_defined(client: Client, table: str) -> bool:
-    """Tells a detached table from a dropped one. Names that are used once are too many to ask about."""
+    """Whether a listed table is detached and not dropped.
+
+    Tables with one-off names, such as work tables, count as dropped, because there are too many to ask about.
+    """
     if re.search(rf"^{WORK_PREFIX}|^[._]tmp|__{RUN_ID}$", table):
         return False
     return bool(_optional(client, f"SHOW CREATE TABLE {client.ddl.name(table)}"))
 
 
 def read_identities(client: Client, only: str | None = None) -> dict[str, str]:
-    """Name to UUID, detached or not."""
+    """The UUID of each table by name, whether it is detached or not."""
     where = f"database = {literal(client.database)}" + (f" AND name = {literal(only)}" if only else "")
     rows = client.rows(f"SELECT name, toString(uuid) AS id FROM system.tables WHERE {where}")
     return read_detached(client, only) | {row["name"]: row["id"] for row in rows}
@@ -205,7 +208,10 @@ def _read_dependents(client: Client) -> tuple[Dependent, ...]:
 
 
 def _optional(client: Client, sql: str) -> list[Row]:
-    """For system tables that a narrow user may not read, or a build of ClickHouse may lack."""
+    """The query's rows, or none if it fails.
+
+    A user may lack the grant for a system table, or a server may lack it.
+    """
     with suppress(ServerError):
         return client.rows(sql)
     return []

@@ -22,7 +22,7 @@ class Rehearsal:
     def __init__(self, client: Client, table: str) -> None:
         self.client = client
         self.table = table
-        # A table to the models' views on it, each with its SELECT and its target.
+        # For each table, the models' views that read it, each with its SELECT and its target.
         self._feeds: dict[str, list[tuple[str, str, str]]] = {}
         found = client.rows(f"""
             SELECT name, as_select, comment, dependencies_table AS views FROM system.tables
@@ -40,14 +40,14 @@ class Rehearsal:
         return [view for view, _ in self._selects(self.table, "(SELECT 1)")]
 
     def failures(self, rows: str, *, with_margin: bool) -> dict[str, ServerError]:
-        """The views that throw on `rows`, a subquery. Raises where only resources are lacking."""
+        """The views that throw on `rows`, a subquery. Raises instead if the server only lacks resources."""
         limit = int(self.client.setting("max_memory_usage") or 0)
         # The real insert also holds what it writes.
         settings: Settings = {"max_memory_usage": limit // 2} if limit and with_margin else {}
         selects = dict(self._selects(self.table, rows))
         if not selects or not self._attempt(selects.values(), settings):
             return {}
-        # Not every view can run on a stand-in. One that fails without rows shows nothing.
+        # Some views cannot run on a subquery at all. A view that also fails without rows is not counted.
         controls = dict(self._selects(self.table, f"(SELECT * FROM {rows} WHERE 0)"))
         errors = ((view, self._attempt([select], settings)) for view, select in selects.items())
         return {
@@ -61,7 +61,7 @@ class Rehearsal:
             yield from self._selects(target, select)
 
     def _attempt(self, selects: Iterable[str], settings: Settings) -> ServerError | None:
-        # `ignore` has every column computed.
+        # `ignore(*)` makes the server compute every column.
         counts = (f"SELECT countIf(NOT ignore(*)) FROM {select}" for select in selects)
         try:
             self.client.rows(" UNION ALL ".join(counts), settings)

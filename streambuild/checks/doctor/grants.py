@@ -12,7 +12,7 @@ from streambuild.warehouse.inspect import read_database_engine, read_table_engin
 
 _ON_THE_DATABASE = {
     "SELECT, INSERT": "to replay history",
-    "CREATE TABLE, CREATE VIEW, DROP TABLE, DROP VIEW": "to build and swap tables",
+    "CREATE TABLE, CREATE VIEW, DROP TABLE, DROP VIEW": "to build and switch tables",
     "ALTER TABLE, ALTER VIEW, TRUNCATE, OPTIMIZE": "to take snapshots and catch up",
 }
 _SYSTEM_TABLES = {
@@ -34,7 +34,7 @@ class Grant:
 
 
 def missing_grants(client: Client, graph: Graph) -> list[Grant] | None:
-    """None where the server cannot be asked: CHECK GRANT came with 24.12."""
+    """The grants that the user lacks. None on servers before 24.12, which have no CHECK GRANT."""
     try:
         return [grant for grant in _needed(client, graph) if not _is_granted(client, grant)]
     except ServerError as error:
@@ -76,7 +76,9 @@ def _needed(client: Client, graph: Graph) -> Iterator[Grant]:
             isinstance(source, AdoptedSource)
             and read_table_engine(client, source.table_name) == "Distributed"
         ):
-            yield Grant(f"SYSTEM FLUSH DISTRIBUTED ON {database}", f"to flush {source.table_name} at a cut")
+            yield Grant(
+                f"SYSTEM FLUSH DISTRIBUTED ON {database}", f"to flush {source.table_name} for a replay"
+            )
     if database_engine == "Replicated":
         tables["replicas"] = "to count a table's replicas"
         engines |= {f"Replicated{name}" for name in engines}

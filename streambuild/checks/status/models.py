@@ -22,7 +22,7 @@ class ModelStatus:
     # `unknown`: live, while the project does not compile.
     state: Literal["current", "drifted", "staged", "not_built", "disabled", "removed", "unknown"]
     health: Health = "ok"
-    # As stored, so before merges. None for a view, and for what is not built.
+    # The rows as stored, before merges. None for a view, and for a model that is not built.
     rows: int | None = None
     bytes: int = 0
     # Seconds since 1970.
@@ -112,7 +112,7 @@ def _with_refresh(
         table = shard.layout.live.get(status.name)
         view = shard.layout.feeds.get(table.name) if table else None
         if table and view and (refresh := by_view.get(view.name)):
-            # The build filled it, and the schedule began afterwards.
+            # Until the first scheduled refresh, the build that filled the table counts as the last success.
             found.append(replace(refresh, last_success=refresh.last_success or table.definition.built_at))
             if refresh.error:
                 problems.append(

@@ -1,4 +1,4 @@
-"""How a live model can be recomputed for `verify`: from what, over which range, and how surely."""
+"""Plans how `verify` recomputes a live model: from which table, over which range, and with what doubts."""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ from streambuild.wording import format_time
 _COMPARABLE = (
     "MergeTree", "SummingMergeTree", "AggregatingMergeTree", "ReplacingMergeTree", "CoalescingMergeTree",
 )  # fmt: skip
-# An aggregate that gives a rolled-up row no later time than its rows had.
+# Matches an aggregate that cannot make a rolled-up row newer than the rows that it replaces.
 _KEEPS_AGE = re.compile(r"(?i)((min|max|any|anyLast|toDate\w*|toStartOf\w+)\()+`?\w+`?\)+")
 
 
@@ -46,7 +46,7 @@ class Bucketing:
 class Recomputation:
     layout: Layout
     source: StreamSource
-    # The source's table, or that of a model which keeps every row that it emitted.
+    # The source's table, or the table of a model that keeps every row that it produced.
     origin: Relation
     # The models after the origin, down to the one that is verified. Their live SQL is used.
     path: tuple[Relation, ...]
@@ -68,7 +68,10 @@ class Recomputation:
         return found
 
     def select(self, last: Query, *, first_landings: bool) -> str:
-        """`last` is the model's query, or a variant of it."""
+        """A subquery that recomputes the model from the origin.
+
+        `last` is the model's query, or a variant of it.
+        """
         ddl = Ddl(self.layout.catalog.database)
         rows = ddl.name(self.origin.name)
         if first_landings and self.starts_at_source:
@@ -91,7 +94,7 @@ class Recomputation:
 
     @cached_property
     def seconds(self) -> str | None:
-        """SQL for the replay time of the model's rows, if each still tells that of the row it came from."""
+        """SQL for a row's replay time. None unless each row of the model keeps the time of its source row."""
         column, storage = time_column(self.source), self.table.definition.storage
         carried = all(column in table.definition.passed_times for table in _chain(self.layout, self.table))
         if not carried or (storage and storage.collapses) or any(query.aggregates for query in self.queries):
@@ -100,7 +103,10 @@ class Recomputation:
 
     @cached_property
     def since(self) -> int | None:
-        """Older rows were left out, or made by an older query."""
+        """The start of the latest replay window on the path.
+
+        Older rows were left out, or made by older SQL.
+        """
         return max(filter(None, (table.definition.since for table in self.path)), default=None)
 
     @cached_property
@@ -125,7 +131,10 @@ class Recomputation:
         return Bucketing("whole table", "materialize('all')")
 
     def conditions(self, emptied_hours: list[int]) -> str:
-        """The range that both hold. `emptied_hours` are those of which the source has nothing left."""
+        """A condition for the rows that both the table and its input should still hold.
+
+        `emptied_hours` are the hours of which the source has no row left.
+        """
         storage, conditions = self.table.definition.storage, []
         if storage and storage.ttl:
             conditions.append(f"NOT ifNull({expiry_condition(storage.ttl)}, 0)")
@@ -136,7 +145,7 @@ class Recomputation:
         return " AND ".join(conditions) or "1"
 
     def doubts(self) -> Iterator[str]:
-        """Why it may differ from its recomputation with nothing wrong."""
+        """Reasons why a correct table may still differ from its recomputation."""
         storage = self.table.definition.storage
         assert storage
         replacing = storage.family == "ReplacingMergeTree"
@@ -197,7 +206,9 @@ class Recomputation:
 
 
 def recomputations(layout: Layout, table: Relation) -> list[Recomputation]:
-    """From the nearest model that holds all that it emitted, if there is one; then from the source."""
+    """The ways to recompute a table: from the nearest model that has kept all rows, if any, and from the
+    source.
+    """
     built = table.definition
     source = layout.graph.sources.get(built.source or "")
     if built.storage is None:

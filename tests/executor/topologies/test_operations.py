@@ -1,4 +1,4 @@
-"""What docs/operations.md says of versions, grants and disk space."""
+"""What docs/reference/operations.md says of versions, grants and disk space."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from streambuild.warehouse.client import Client
 from tests.harness.servers import REPOSITORY
 from tests.harness.waiting import wait_until
 
-MANUAL = (REPOSITORY / "docs/operations.md").read_text("utf-8")
+MANUAL = (REPOSITORY / "docs/reference/operations.md").read_text("utf-8")
 READ_ONLY = "<reading><readonly>2</readonly></reading><frozen><readonly>1</readonly></frozen>"
 
 
