@@ -14,13 +14,13 @@ from streambuild.compiler.graph import Graph, Model
 from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
 from streambuild.planner.difference import column_diff, find_difference, sql_diff
 from streambuild.planner.layout import Layout
-from streambuild.project.source_tables import source_table
-from streambuild.project.sources import AdoptedSource, KafkaSource, Source
+from streambuild.project.sources import Source, StreamSource
 from streambuild.sql.ddl import column_list
 from streambuild.sql.query import Binding, Reference, subquery
 from streambuild.sql.quoting import identifier
 from streambuild.warehouse.blame import blame_query
-from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.syntax import is_syntax_error, syntax_errors
 from streambuild.workspace import Workspace
 
 SHOWN_ROWS = 50
@@ -73,7 +73,7 @@ def live_rows(workspace: Workspace, name: str) -> Sample | None:
     found: list[list[list[str | None]]] = []
     for client, layout in zip(workspace.clients, workspace.layouts(), strict=True):
         source = layout.graph.sources.get(name)
-        relation = layout.catalog.relations.get(source_table(source)) if source else layout.live.get(name)
+        relation = layout.catalog.relations.get(source.relation) if source else layout.live.get(name)
         if relation is None or (found and not layout.is_sharded(name)):
             continue
         storage = None if source else relation.definition.storage
@@ -100,7 +100,7 @@ def preview(workspace: Workspace, model: Model) -> Sample:
         try:
             found.append(read_cells(client, query.select(model), columns, SHOWN_ROWS + 1))
         except ServerError as error:
-            raise ProjectError([_blame(layout.graph, model, error)]) from None
+            raise ProjectError([_blame(client, layout.graph, model, error)]) from None
         if not layout.is_sharded(model.name):
             break
     sampled, whole = tuple(sorted(query.sampled)), tuple(sorted(query.whole))
@@ -156,7 +156,7 @@ class _PreviewQuery:
         return selects[model.name]
 
     def _bind_source(self, source: Source, reader: Model, drives: bool) -> Binding:
-        relation = self.layout.catalog.relations.get(source_table(source))
+        relation = self.layout.catalog.relations.get(source.relation)
         if relation is None:
             raise NothingLanded(source.name)
         table = identifier(self.layout.catalog.database, relation.name)
@@ -164,19 +164,19 @@ class _PreviewQuery:
             self.whole.add(source.name)
             return self.layout.bind_source(source, table, reader.query)
         self.sampled.add(source.name)
-        order = ["_replay_landed_at", "_replay_offset"] if isinstance(source, KafkaSource) else []
-        if isinstance(source, AdoptedSource):
-            order = [source.roles["_replay_timestamp"]]
+        order = source.arrival_order if isinstance(source, StreamSource) else ()
         columns = column_list(column.name for column in relation.columns)
         return self.layout.bind_source(
             source, statements.latest(table, order, SAMPLED_ROWS, columns), reader.query
         )
 
 
-def _blame(graph: Graph, model: Model, error: ServerError) -> Diagnostic:
+def _blame(client: Client, graph: Graph, model: Model, error: ServerError) -> Diagnostic:
     """Blames the nearest model whose SQL contains the name that the server complains of."""
     above = graph.upstream([model.name])
     suspects = [each for each in reversed(list(graph.models.values())) if each.name in above]
+    if is_syntax_error(error) and (misparsed := syntax_errors(client, suspects)):
+        return next(iter(misparsed.values()))
     found = [blame_query(error, "The preview fails", each) for each in suspects]
     return next((each for each in found if each.column), found[0])
 

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from streambuild.browsing.reading import Message as Message
 from streambuild.browsing.reading import read_messages, read_throughput
 from streambuild.browsing.statements import MessageFilter as MessageFilter
-from streambuild.project.source_tables import source_table
-from streambuild.project.sources import AdoptedSource, KafkaSource, StreamSource
-from streambuild.sql.landing import READABLE
+from streambuild.project.sources import KafkaSource, StreamSource
 from streambuild.warehouse.inspect import read_identities
 from streambuild.workspace import Workspace
 
@@ -44,7 +42,7 @@ def browse_messages(
     workspace: Workspace, source: KafkaSource, wanted: MessageFilter, cursor: Cursor
 ) -> MessagePage | None:
     """One page of landed messages, or None if the source is not built. It does not need the broker."""
-    table, end = source_table(source), cursor.seen + PAGE_SIZE
+    table, end = source.relation, cursor.seen + PAGE_SIZE
     shards = [
         read_messages(client, shard, table, wanted, cursor.position, end + 1)
         for shard, client in enumerate(workspace.clients)
@@ -65,15 +63,13 @@ def throughput(workspace: Workspace, source: StreamSource, seconds: int) -> Thro
 
     A Kafka source is counted by landing time, and an adopted table by its own timestamp.
     """
-    table, step = source_table(source), seconds // BUCKETS
+    table, step = source.relation, seconds // BUCKETS
     clients = [client for client in workspace.clients if read_identities(client, table)]
     if not clients:
         return None
     now: int = clients[0].value("SELECT toUnixTimestamp(now())")
     chart = Throughput((now // step + 1 - BUCKETS) * step, step, [0] * BUCKETS, [0] * BUCKETS)
-    time, rejected = "_replay_landed_at", f"NOT ({READABLE})"
-    if isinstance(source, AdoptedSource):
-        time, rejected = source.roles["_replay_timestamp"], "0"
+    time, rejected = source.arrival_order[0], f"NOT ({source.readable})" if source.readable else "0"
     for client in clients:
         for row in read_throughput(client, table, time, rejected, chart.since, step):
             bucket, rows, unreadable = row.values()

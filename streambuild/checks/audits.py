@@ -11,7 +11,6 @@ from streambuild.compiler.selectors import select
 from streambuild.errors import Diagnostic
 from streambuild.planner.layout import Layout
 from streambuild.project.settings import Severity
-from streambuild.project.source_tables import source_table
 from streambuild.warehouse.audits import SAMPLE_ROWS, find_violations
 from streambuild.warehouse.blame import blame_block, text_of
 from streambuild.warehouse.client import READ_ONLY, Client, Row, ServerError
@@ -107,7 +106,7 @@ def run_audit(clients: Sequence[Client], layouts: Sequence[Layout], force: bool,
 
 def _is_built(layout: Layout, name: str) -> bool:
     source = layout.graph.sources.get(name)
-    return layout.catalog.has(source_table(source)) if source else name in layout.live
+    return layout.catalog.has(source.relation) if source else name in layout.live
 
 
 def _why_absent(layouts: Sequence[Layout], name: str, shards: Sequence[int]) -> str:

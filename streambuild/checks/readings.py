@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from streambuild.catalog import Relation
-from streambuild.project.sources import AdoptedSource, KafkaSource, StreamSource
-from streambuild.sql import landing, names
+from streambuild.project.sources import KafkaSource, StreamSource
+from streambuild.sql import names
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.arrivals import thrower
 from streambuild.warehouse.client import Client, ServerError
@@ -56,17 +56,16 @@ class Refresh:
 
 def read_landed(client: Client, source: StreamSource, table: Relation) -> Landed:
     rows = client.ddl.name(table.name)
-    if isinstance(source, AdoptedSource):
-        seconds = landing.column_seconds(source.roles["_replay_timestamp"])
-        return Landed(client.value(f"SELECT maxOrNull({seconds}) FROM {rows}"))
-    seconds = landing.landed_seconds("landed_at")
+    seconds = source.replay_seconds("landed_at")
     last = client.value(f"SELECT maxOrNull({seconds}) FROM {rows}")
+    if not source.readable:
+        return Landed(last)
     (rejected,) = client.rows(f"""
         SELECT count() AS rejected, maxOrNull({seconds}) AS last_rejected_at,
             argMaxOrNull(
                 concat('partition ', _replay_partition, ', offset ', _replay_offset), _replay_landed_at
             ) AS last_rejection
-        FROM {rows} WHERE NOT ({landing.READABLE})""")
+        FROM {rows} WHERE NOT ({source.readable})""")
     return Landed(last, **rejected)
 
 

@@ -51,8 +51,8 @@ class Shard:
         """The built Kafka sources, each with its live topic, even if the project now names another."""
         return [
             replace(source, topic=self.managed(source).live.get("kafka_topic_list", source.topic))
-            for source in self.layout.graph.sources.values()
-            if isinstance(source, KafkaSource) and self.catalog.has(names.kafka(source.name))
+            for source in self.layout.graph.sources_of(KafkaSource).values()
+            if self.catalog.has(names.kafka(source.name))
         ]
 
     def managed(self, source: KafkaSource) -> ManagedSource:

@@ -10,7 +10,7 @@ from streambuild import __version__
 from streambuild.compiler.graph import Graph, Model
 from streambuild.compiler.listing import model_ddl, source_ddl
 from streambuild.errors import StreamBuildError
-from streambuild.project.sources import AdoptedSource, FileSource, KafkaSource, Source
+from streambuild.project.sources import Source
 
 DIRECTORY = "target"
 _FORMAT_VERSION = 1
@@ -90,29 +90,7 @@ def write_json(path: Path, value: object) -> None:
 
 
 def _source(source: Source, database: str | None) -> dict[str, Any]:
-    common = {"kind": source.kind, "file": source.file}
-    if isinstance(source, KafkaSource):
-        return common | {
-            "reads": source.topic,
-            "replay_boundary": source.mode,
-            "broker_list": source.broker_list,
-            "consumer_group": database and source.group(database),
-            "format": source.format,
-            "ttl": source.ttl,
-        }
-    if isinstance(source, AdoptedSource):
-        return common | {
-            "reads": source.table_name,
-            "replay_boundary": source.mode,
-            "roles": dict(source.roles),
-        }
-    if isinstance(source, FileSource):
-        return common | {"reads": source.relative_path, "columns": dict(source.columns)}
-    return common | {
-        "reads": f"{source.database}.{source.table}",
-        "refresh": source.refresh,
-        "append": source.append,
-    }
+    return {"kind": source.kind, "file": source.file, "reads": source.origin, **source.manifest(database)}
 
 
 def _model(model: Model) -> dict[str, Any]:

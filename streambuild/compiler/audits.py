@@ -7,17 +7,16 @@ from typing import Any
 
 from streambuild.compiler.blocks import Block, Reader, require_names
 from streambuild.compiler.builtin_audits import BUILT_INS, built_in_query
+from streambuild.compiler.file_text import Edit, FileText
 from streambuild.compiler.generic_audits import Template, argument
 from streambuild.compiler.graph import Audit
 from streambuild.compiler.model import ModelDraft
 from streambuild.compiler.namespace import Namespace
-from streambuild.compiler.passage import Edit, Passage
 from streambuild.errors import did_you_mean
 from streambuild.project import values
 from streambuild.project.files import find_files, name_of
 from streambuild.project.header import Tagged
 from streambuild.project.schema import KeyPath, NoEffect, Rule, listing
-from streambuild.project.sources import FileSource, PostgresSource
 from streambuild.sql.expressions import columns_in, parse_fragment
 from streambuild.sql.lexer import flatten
 from streambuild.sql.select import is_subquery
@@ -103,13 +102,13 @@ class _Audits:
             return
         offset = block.header.offset(*path)
         if template:
-            passage = template.fill(given, f"{block.whole.file}:{block.whole.line(offset)}")
+            file_text = template.fill(given, f"{block.whole.file}:{block.whole.line(offset)}")
         else:
             to_source = given.get("to") in self.names.project.sources
             sql = built_in_query(use.word, given, draft.model.columns, to_source)
-            passage = block.whole.cut(offset, offset).edited([Edit(0, 0, sql)])
+            file_text = block.whole.slice(offset, offset).edited([Edit(0, 0, sql)])
         name = own.get("name") or self._name(draft.model.name, given.get("column"), use.word)
-        self._add(name, passage, ChainMap(own, dict(template.keys if template else {})), block, path, draft)
+        self._add(name, file_text, ChainMap(own, dict(template.keys if template else {})), block, path, draft)
 
     def _name(self, *parts: str | None) -> str:
         name = ".".join(filter(None, parts))
@@ -131,7 +130,7 @@ class _Audits:
             self.names.drafts.get(own.get("to", "")),
             self.names.project.sources.get(own.get("to", "")),
         )
-        fields = list(source.columns) if isinstance(source, FileSource) else []
+        fields = [column.name for column in source.known_columns] if source and not source.is_stream else []
         fields += [column.name for column in parent.model.columns] if parent and parent.all_columns else []
         if fields and "field" in own and own["field"] not in fields:
             message = f"`{own['field']}` is not a column of `{own['to']}`."
@@ -140,13 +139,13 @@ class _Audits:
     def _add(
         self,
         name: str,
-        passage: Passage,
+        file_text: FileText,
         keys: Mapping[str, Any],
         block: Block,
         path: KeyPath,
         owner: ModelDraft | None = None,
     ) -> None:
-        body = self.reader.body(passage)
+        body = self.reader.body(file_text)
         if body is None or any(reference.name in self.names.disabled for reference in body.query.references):
             return
         references = body.query.references
@@ -154,18 +153,17 @@ class _Audits:
             r.function == "ref" for r in references
         ):
             hint = 'Select the rows that are wrong from __ref("model").'
-            body.passage.error("An audit must be a SELECT that reads a model.", body.flat[0].start, hint)
+            body.file_text.error("An audit must be a SELECT that reads a model.", body.flat[0].start, hint)
         models = []
         for reference in references:
-            found = self.names.resolve(reference, body.passage)
-            if isinstance(found, PostgresSource):
-                message = f"An audit cannot read `{found.name}`, which is in PostgreSQL."
-                body.passage.error(message, reference.start, "Read a model that it drives.")
-            elif isinstance(found, ModelDraft):
+            found = self.names.resolve(reference, body.file_text)
+            if isinstance(found, ModelDraft):
                 models.append(found.model)
                 if found.model.mode != models[0].mode:
                     message = f"`{models[0].name}` is {models[0].mode} and `{reference.name}` is not."
-                    body.passage.error(message, reference.start, "An audit cannot mix the two modes.")
+                    body.file_text.error(message, reference.start, "An audit cannot mix the two modes.")
+            elif found and (objection := found.objection_to_audit()):
+                body.file_text.error(objection.message, reference.start, objection.hint)
         pipelines = {model.pipeline for model in ([owner.model] if owner else models)}
         project = self.names.project
         defaults = (

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from streambuild.compiler.file_text import Edit, FileText
 from streambuild.compiler.macros.calls import expand
 from streambuild.compiler.macros.library import BrokenMacros, Macros
-from streambuild.compiler.passage import Edit, Passage
 from streambuild.errors import StreamBuildError
 from streambuild.project.files import read_text
 from streambuild.project.header import Header, next_header, parse_header
@@ -25,9 +25,9 @@ _LONG_BODY = 100_000
 class Block:
     """A header and the SQL after it."""
 
-    whole: Passage
+    whole: FileText
     header: Header
-    sql: Passage
+    sql: FileText
 
     @property
     def line(self) -> int:
@@ -48,9 +48,9 @@ class Block:
 
 @dataclass(slots=True)
 class Body:
-    """One statement. Offsets in the query and its tokens are offsets in the passage."""
+    """One statement. Offsets in the query and its tokens are offsets in `file_text`."""
 
-    passage: Passage
+    file_text: FileText
     query: Query
     flat: list[Token]
     nested: list[Token]
@@ -67,7 +67,7 @@ class Reader:
         text = read_text(self.settings.root, file, self.problems)
         if text is None:
             return
-        whole = Passage(text, file, self.problems)
+        whole = FileText(text, file, self.problems)
         position: int | None = 0
         try:
             while position is not None:
@@ -75,44 +75,44 @@ class Reader:
                 # A model has its file to itself, which saves a second pass over its body.
                 position = None if keyword == "MODEL" else next_header(text, keyword, header.end)
                 start = len(text) - len(text[header.end :].lstrip())
-                yield Block(whole, header, whole.cut(start, position))
+                yield Block(whole, header, whole.slice(start, position))
         except SqlSyntaxError as error:
             whole.report(error)
 
-    def body(self, passage: Passage) -> Body | None:
+    def body(self, file_text: FileText) -> Body | None:
         try:
-            text = passage.text
+            text = file_text.text
             flat = tokenize(text) if len(text) < _LONG_BODY else list(scan_within_limit(text))
             _refuse_jinja(text, flat)
-            if calls := _macro_calls(passage, flat):
-                edits = [edit for call in calls if (edit := self._expand(passage, call))]
+            if calls := _macro_calls(file_text, flat):
+                edits = [edit for call in calls if (edit := self._expand(file_text, call))]
                 if len(edits) < len(calls):
                     return None
-                passage = passage.edited(edits)
-                flat = tokenize(passage.text)
-                for call in _macro_calls(passage, flat):
+                file_text = file_text.edited(edits)
+                flat = tokenize(file_text.text)
+                for call in _macro_calls(file_text, flat):
                     hint = "Call the other macro as a Python function."
                     raise SqlSyntaxError("A macro's result cannot call a macro.", call.start, hint)
-            query = query_of(passage.text, flat)
+            query = query_of(file_text.text, flat)
             if not flat:
                 raise SqlSyntaxError("A SELECT must follow the header.", 0)
             if ";" in query.text:
                 for token in (token for token in flat if token.key == ";"):
                     hint = "Remove this `;` or what follows it. Each query needs a header of its own."
                     raise SqlSyntaxError("The body must be one statement.", token.start, hint)
-            return Body(passage, query, flat, nest(flat))
+            return Body(file_text, query, flat, nest(flat))
         except SqlSyntaxError as error:
-            passage.report(error)
+            file_text.report(error)
             return None
 
-    def _expand(self, passage: Passage, call: Token) -> Edit | None:
+    def _expand(self, file_text: FileText, call: Token) -> Edit | None:
         try:
             sql = expand(call.text, self.macros, self.settings)
             return Edit(call.start, call.end, sql, call.text.partition("(")[0])
         except BrokenMacros:
             return None
         except StreamBuildError as error:
-            passage.error(error.diagnostics[0].message, call.start, error.diagnostics[0].hint)
+            file_text.error(error.diagnostics[0].message, call.start, error.diagnostics[0].hint)
             return None
 
 
@@ -123,8 +123,8 @@ def _refuse_jinja(text: str, flat: list[Token]) -> None:
             raise SqlSyntaxError("This is Jinja, which StreamBuild does not read.", token.start, hint)
 
 
-def _macro_calls(passage: Passage, flat: list[Token]) -> list[Token]:
-    if "@" not in passage.text:
+def _macro_calls(file_text: FileText, flat: list[Token]) -> list[Token]:
+    if "@" not in file_text.text:
         return []
     for token, before in zip(flat, [None, *flat], strict=False):
         if token.key == "@" and (before is None or before.key != "."):

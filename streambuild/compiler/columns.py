@@ -2,7 +2,7 @@
 
 from streambuild.catalog import Column
 from streambuild.compiler.blocks import Body
-from streambuild.compiler.passage import Passage
+from streambuild.compiler.file_text import FileText
 from streambuild.sql.lexer import Token, flatten
 from streambuild.sql.outputs import Output, loose_operator, read_output
 from streambuild.sql.references import is_star
@@ -12,61 +12,61 @@ from streambuild.sql.select import Select, parse_selects
 def single_select(body: Body) -> Select | None:
     first, *others = parse_selects(body.nested)
     if not first.outputs or first.tokens[0].key not in ("SELECT", "WITH", "FROM"):
-        body.passage.error("The body must be one SELECT.", body.flat[0].start, "Start with SELECT or WITH.")
+        body.file_text.error("The body must be one SELECT.", body.flat[0].start, "Start with SELECT or WITH.")
         return None
     if others and (operator := others[0].operator):
         hint = "Move it into a CTE or a subquery, and select the cast outputs from that."
-        body.passage.error(f"A model cannot have a top-level {operator.key}.", operator.start, hint)
+        body.file_text.error(f"A model cannot have a top-level {operator.key}.", operator.start, hint)
         return None
     for keyword in first.clauses.keys() & {"FORMAT", "INTO"}:
-        body.passage.error(f"A model cannot have {keyword}.", first.clauses[keyword][0].start, "Remove it.")
+        body.file_text.error(f"A model cannot have {keyword}.", first.clauses[keyword][0].start, "Remove it.")
     return first
 
 
-def read_columns(passage: Passage, select: Select) -> tuple[list[Column], list[Output]]:
+def read_columns(file_text: FileText, select: Select) -> tuple[list[Column], list[Output]]:
     """A column for each sound output, and every output."""
     columns: dict[str, Column] = {}
     outputs = []
     for tokens in select.outputs:
         if not tokens:
-            passage.error("The list of outputs has a stray comma.", select.clauses["SELECT"][0].start)
+            file_text.error("The list of outputs has a stray comma.", select.clauses["SELECT"][0].start)
             continue
         outputs.append(output := read_output(tokens))
         name = output.name
         if output.type is None:
-            _report_no_cast(passage, tokens, name)
+            _report_no_cast(file_text, tokens, name)
         elif not name:
-            passage.error("This output has no name.", tokens[0].start, "Add `AS name`.")
+            file_text.error("This output has no name.", tokens[0].start, "Add `AS name`.")
         elif name in columns:
-            passage.error(f"Two outputs are named `{name}`.", tokens[-1].start, "Rename one of them.")
+            file_text.error(f"Two outputs are named `{name}`.", tokens[-1].start, "Rename one of them.")
         else:
             columns[name] = Column(name, output.type)
-            _check_precedence(passage, tokens, output)
+            _check_precedence(file_text, tokens, output)
     return list(columns.values()), outputs
 
 
-def report_missing_commas(passage: Passage, select: Select) -> None:
+def report_missing_commas(file_text: FileText, select: Select) -> None:
     """Two outputs that run together read as one. This explains an error about the one that is lost."""
     for tokens in select.outputs:
         for keyword, name, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
             if keyword.key == "AS" and after.kind != "symbol":
-                passage.error(f"A comma seems to be missing after `{name.text}`.", after.start, "Add it.")
+                file_text.error(f"A comma seems to be missing after `{name.text}`.", after.start, "Add it.")
 
 
-def _report_no_cast(passage: Passage, tokens: list[Token], name: str | None) -> None:
+def _report_no_cast(file_text: FileText, tokens: list[Token], name: str | None) -> None:
     flat = flatten(tokens)
     if any(
         is_star(flat, index) or flat[index].key == "*" == flat[-1].key for index in range(min(3, len(flat)))
     ):
         hint = "List each output as `expression::Type AS name`. A star is fine inside a CTE."
-        passage.error("A model cannot select a star or COLUMNS().", tokens[0].start, hint)
+        file_text.error("A model cannot select a star or COLUMNS().", tokens[0].start, hint)
     else:
         subject = f"The output `{name}`" if name else "This output"
         hint = f"End it in a cast, which is the column's type: `(expression)::Type AS {name or 'name'}`."
-        passage.error(f"{subject} has no type.", tokens[0].start, hint)
+        file_text.error(f"{subject} has no type.", tokens[0].start, hint)
 
 
-def _check_precedence(passage: Passage, tokens: list[Token], output: Output) -> None:
+def _check_precedence(file_text: FileText, tokens: list[Token], output: Output) -> None:
     # CAST(...) encloses its operand; only `::` can miss part of it.
     while tokens[0] is not output.expression[0]:
         if tokens[0].key != "(":
@@ -75,7 +75,7 @@ def _check_precedence(passage: Passage, tokens: list[Token], output: Output) -> 
     operator = loose_operator(output.expression)
     # `not(x)::UInt8` casts x, but gives the type that it names all the same.
     if operator and [token.key for token in output.expression] + [output.type] != ["NOT", "(", "UInt8"]:
-        written = " ".join(passage.text[output.expression[0].start : output.expression[-1].end].split())
+        written = " ".join(file_text.text[output.expression[0].start : output.expression[-1].end].split())
         hint = f"Bracket the expression: `({written if len(written) < 60 else '...'})::{output.type}`."
         message = f"`::{output.type}` casts only what follows `{operator.text}`, not all of `{output.name}`."
-        passage.error(message, operator.start, hint)
+        file_text.error(message, operator.start, hint)

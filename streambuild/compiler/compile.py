@@ -91,7 +91,7 @@ def _check_pipeline(
             f"`{first.name}`, and `{model.source}` drives `{model.name}`."
         )
         offset = next(reference.start for reference in model.query.references if reference.ref_type is None)
-        names.drafts[model.name].passage.error(message, offset, "Give each source a pipeline of its own.")
+        names.drafts[model.name].file_text.error(message, offset, "Give each source a pipeline of its own.")
     # With a model broken or disabled, having no source does not mean that there are only views.
     if len(roots) == 1 or all(model and model.kind == "view" for model in members):
         _check_pipeline_name(pipeline, next(iter(roots), None), reader)

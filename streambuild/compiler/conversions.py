@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from streambuild.compiler.driving import DrivingPath
-from streambuild.compiler.passage import Passage
+from streambuild.compiler.file_text import FileText
 from streambuild.sql.column_types import base_type, is_nullable
 from streambuild.sql.lexer import Token, key_at, split
 from streambuild.sql.outputs import call_of, plain_column, read_cast, spell_type, unbracket
@@ -26,10 +26,10 @@ _KEEPS_TEXT = re.compile(
 )
 
 
-def warn_of_throwing_conversions(passage: Passage, path: DrivingPath) -> None:
-    if "JSON" not in passage.text and "kafka_" not in passage.text and "visitParam" not in passage.text:
+def warn_of_throwing_conversions(file_text: FileText, path: DrivingPath) -> None:
+    if "JSON" not in file_text.text and "kafka_" not in file_text.text and "visitParam" not in file_text.text:
         return
-    finder = _Finder(passage)
+    finder = _Finder(file_text)
     for level in reversed(path.levels):
         for output in level.definitions:
             finder.search(output.expression)
@@ -47,7 +47,7 @@ def warn_of_throwing_conversions(passage: Passage, path: DrivingPath) -> None:
 
 @dataclass
 class _Finder:
-    passage: Passage
+    file_text: FileText
     # Columns and aliases that hold text from the message.
     text_names: set[str] = field(default_factory=lambda: {"kafka_key", "kafka_value"})
 
@@ -95,7 +95,7 @@ class _Finder:
 
     def _warn(self, subject: str, token: Token, hint: str) -> None:
         message = f"{subject} throws on message text that it cannot read, which stalls the stream."
-        self.passage.warn(message, token.start, hint)
+        self.file_text.warn(message, token.start, hint)
 
 
 def _operand_before(tokens: Sequence[Token], index: int) -> Sequence[Token]:

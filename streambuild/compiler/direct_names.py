@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from streambuild.compiler.graph import Model, reachable
 from streambuild.compiler.model import ModelDraft
-from streambuild.project.source_tables import source_stream, source_table
 from streambuild.project.sources import Source
 from streambuild.sql import names
 from streambuild.sql.table_names import TableName
@@ -40,7 +39,7 @@ def _owners(models: list[Model], sources: Mapping[str, Source]) -> dict[str, str
     """Each relation that the project creates or adopts, to its model or source."""
     owners: dict[str, str] = {}
     for name, source in sources.items():
-        relations = (source_table(source), source_stream(source), names.kafka(name), names.feed(name))
+        relations = (source.relation, source.stream, names.kafka(name), names.feed(name))
         owners |= dict.fromkeys(relations, name)
     for model in models:
         relations_of_model = (model.relation, names.feed(model.name), names.distributed(model.name))
@@ -61,7 +60,7 @@ def _refuse_cycle(draft: ModelDraft, table: TableName, owner: str) -> None:
         "A rebuild would compute its rows from the very rows that it replaces."
     )
     hint = 'Remove this read. To keep one row for each key, use engine "ReplacingMergeTree()".'
-    draft.body.passage.error(message, table.start, hint)
+    draft.body.file_text.error(message, table.start, hint)
 
 
 def _warn(draft: ModelDraft, table: TableName, owner: str, function: str) -> None:
@@ -70,4 +69,4 @@ def _warn(draft: ModelDraft, table: TableName, owner: str, function: str) -> Non
         f"that `{draft.model.name}` depends on it, and may read it while it is missing or outdated."
     )
     ref_type = "" if draft.model.kind == "view" else ', ref_type="reference"'
-    draft.body.passage.warn(message, table.start, f'Write __{function}("{owner}"{ref_type}).')
+    draft.body.file_text.warn(message, table.start, f'Write __{function}("{owner}"{ref_type}).')

@@ -85,19 +85,19 @@ def follow(query: Query, top: Select, outputs: list[Output]) -> DrivingPath:
 
 def find_driving(body: Body, path: DrivingPath) -> str | None:
     """The driving input's name, after reporting whatever breaks the rules."""
-    passage = body.passage
+    file_text = body.file_text
     untyped = [reference for reference in body.query.references if reference.ref_type is None]
     first = path.ends[0][1] if path.ends else None
     if not untyped:
         hint = 'Read it with __source("name") or __ref("name"), with no ref_type; or write `kind view`.'
-        passage.error(
+        file_text.error(
             "A table model needs a driving input.", first.start if first else body.flat[0].start, hint
         )
         return None
     driving = first if first and first.ref_type is None else untyped[0]
     if driving is not first:
         message = f"The driving input `{driving.name}` must be the leftmost table that the model reads."
-        passage.error(message, driving.start, _LEFTMOST)
+        file_text.error(message, driving.start, _LEFTMOST)
     ends = {reference for _, reference in path.ends}
     for reference in untyped:
         if reference.name == driving.name and reference is not driving and reference not in ends:
@@ -105,11 +105,11 @@ def find_driving(body: Body, path: DrivingPath) -> str | None:
                 f"A second read of `{driving.name}`, which drives this model, needs a ref_type. "
                 "Even with one, a live model may see only the batch that is being inserted there."
             )
-            passage.error(message, reference.start, JOIN_IN_A_VIEW)
+            file_text.error(message, reference.start, JOIN_IN_A_VIEW)
         elif reference.name != driving.name:
             message = f"`{reference.name}` needs a ref_type here, since `{driving.name}` drives this model."
             hint = f'Write __{reference.function}("{reference.name}", ref_type="reference").'
-            passage.error(message, reference.start, hint)
+            file_text.error(message, reference.start, hint)
     return driving.name
 
 
@@ -126,7 +126,7 @@ def refuse_table_reads(body: Body, path: DrivingPath) -> None:
         for token in modifiers:
             hint = "Use WHERE." if token.key == "PREWHERE" else "Remove it, or write `kind view`."
             message = f"{token.key} cannot apply to the driving input, which arrives one insert at a time."
-            body.passage.error(message, token.start, hint)
+            body.file_text.error(message, token.start, hint)
 
 
 def passed_times(body: Body, path: DrivingPath) -> tuple[str, ...]:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from streambuild.compiler.file_text import Edit, FileText
 from streambuild.compiler.model_header import one_or_more
-from streambuild.compiler.passage import Edit, Passage
 from streambuild.project import values
 from streambuild.project.header import Tagged
 from streambuild.sql.lexer import key_at, tokenize
@@ -26,7 +26,7 @@ argument = one_or_more(_item)
 
 @dataclass(frozen=True)
 class Template:
-    passage: Passage
+    file_text: FileText
     # From its own header: defaults for each use.
     keys: Mapping[str, Any]
     holes: list[re.Match[str]]
@@ -34,8 +34,8 @@ class Template:
     optional: frozenset[int]
 
     @classmethod
-    def read(cls, passage: Passage, keys: Mapping[str, Any]) -> "Template":
-        text, tokens = passage.text, tokenize(passage.text)
+    def read(cls, file_text: FileText, keys: Mapping[str, Any]) -> "Template":
+        text, tokens = file_text.text, tokenize(file_text.text)
         holes: list[re.Match[str]] = []
         optional = set()
         for index, token in enumerate(tokens):
@@ -46,7 +46,7 @@ class Template:
                 found = list(_PARAMETER.finditer(text, token.start, token.end))
                 holes += found
                 optional |= {hole.start() for hole in found if not in_reference}
-        return cls(passage, keys, holes, frozenset(optional))
+        return cls(file_text, keys, holes, frozenset(optional))
 
     @property
     def parameters(self) -> list[str]:
@@ -56,14 +56,14 @@ class Template:
     def required(self) -> list[str]:
         return list(dict.fromkeys(_name(hole) for hole in self.holes if hole.start() not in self.optional))
 
-    def fill(self, arguments: Mapping[str, Any], user: str) -> Passage:
+    def fill(self, arguments: Mapping[str, Any], user: str) -> FileText:
         edits = []
         for hole in self.holes:
             if (value := arguments.get(_name(hole))) is not None:
                 items = value if isinstance(value, tuple) else (value,)
                 texts = (item if hole["raw"] and isinstance(item, str) else literal(item) for item in items)
                 edits.append(Edit(hole.start(), hole.end(), ", ".join(texts), user))
-        return self.passage.edited(edits)
+        return self.file_text.edited(edits)
 
 
 def _name(hole: re.Match[str]) -> str:

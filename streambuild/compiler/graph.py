@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, TypeVar
 
 from streambuild.catalog import Column, Storage
 from streambuild.errors import Diagnostic
@@ -12,6 +12,8 @@ from streambuild.project.settings import Mode, ReplayPolicy, Settings, Severity
 from streambuild.project.sources import Source
 from streambuild.sql.query import Query
 from streambuild.sql.quoting import Scalar
+
+Kind = TypeVar("Kind")
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,10 @@ class Graph:
             for name in model.inputs:
                 readers.setdefault(name, []).append(model.name)
         return readers
+
+    def sources_of(self, kind: type[Kind]) -> dict[str, Kind]:
+        """For a feature that only one kind of source has, such as the offsets of a Kafka topic."""
+        return {name: source for name, source in self.sources.items() if isinstance(source, kind)}
 
     def downstream(self, names: Iterable[str]) -> set[str]:
         """The names and every model that reads them, through edges of any kind."""

@@ -6,8 +6,8 @@ from streambuild.catalog import Storage
 from streambuild.compiler.blocks import Block, Body
 from streambuild.compiler.conversions import warn_of_throwing_conversions
 from streambuild.compiler.driving import DrivingPath, Level
+from streambuild.compiler.file_text import FileText
 from streambuild.compiler.merging import warn_of_unmerged_aggregates
-from streambuild.compiler.passage import Passage
 from streambuild.errors import did_you_mean
 from streambuild.sql.engines import INSIDE_ENGINES, keeps_rows_inside
 from streambuild.sql.lexer import words
@@ -23,9 +23,9 @@ _IN_A_VIEW = "Move it into a `kind view` model over this one."
 
 
 def warn_of_hazards(body: Body, path: DrivingPath, storage: Storage) -> None:
-    passage = body.passage
+    file_text = body.file_text
     for level in path.levels:
-        _warn_of_whole_table_sql(passage, level, storage)
+        _warn_of_whole_table_sql(file_text, level, storage)
         for call in level.calls:
             if call.name.key in _CLOCKS:
                 hint = "Use `_replay_timestamp` or `_replay_landed_at`, which belong to the row."
@@ -33,38 +33,40 @@ def warn_of_hazards(body: Body, path: DrivingPath, storage: Storage) -> None:
                 hint = "Derive the value from the row, such as with cityHash64(...) of its key."
             else:
                 continue
-            passage.warn(f"`{call.name.text}()` gives another value in each replay.", call.name.start, hint)
+            file_text.warn(f"`{call.name.text}()` gives another value in each replay.", call.name.start, hint)
     _warn_of_side_reads(body, path)
-    warn_of_throwing_conversions(passage, path)
-    warn_of_unmerged_aggregates(passage, path, storage)
+    warn_of_throwing_conversions(file_text, path)
+    warn_of_unmerged_aggregates(file_text, path, storage)
 
 
-def _warn_of_whole_table_sql(passage: Passage, level: Level, storage: Storage) -> None:
+def _warn_of_whole_table_sql(file_text: FileText, level: Level, storage: Storage) -> None:
     select = level.select
     distinct = [select.modifier] if select.modifier and select.modifier.key == "DISTINCT" else []
     if select.operator and select.operator.key != "UNION":
-        passage.warn(f"{select.operator.key} {_PER_INSERT}", select.operator.start, _IN_A_VIEW)
+        file_text.warn(f"{select.operator.key} {_PER_INSERT}", select.operator.start, _IN_A_VIEW)
     if distinct and storage.family != "ReplacingMergeTree":
         hint = 'Use engine "ReplacingMergeTree()" with the identifying columns in `order_by`.'
-        passage.warn(f"DISTINCT {_PER_INSERT}", distinct[0].start, hint)
+        file_text.warn(f"DISTINCT {_PER_INSERT}", distinct[0].start, hint)
     limits = [select.clauses[key][0] for key in ("LIMIT", "OFFSET", "FETCH") if key in select.clauses]
     for limit in (limits or ([select.modifier] if select.modifier and not distinct else []))[:1]:
-        passage.warn(f"{limit.key} {_PER_INSERT}", limit.start, _IN_A_VIEW)
+        file_text.warn(f"{limit.key} {_PER_INSERT}", limit.start, _IN_A_VIEW)
     if "HAVING" in select.clauses and level.aggregates:
-        passage.warn(f"HAVING {_PER_INSERT}", select.clauses["HAVING"][0].start, _IN_A_VIEW)
+        file_text.warn(f"HAVING {_PER_INSERT}", select.clauses["HAVING"][0].start, _IN_A_VIEW)
     for call in level.calls:
         if call.window:
-            passage.warn(f"The window function `{call.name.text}` {_PER_INSERT}", call.name.start, _IN_A_VIEW)
+            file_text.warn(
+                f"The window function `{call.name.text}` {_PER_INSERT}", call.name.start, _IN_A_VIEW
+            )
 
 
 def _warn_of_side_reads(body: Body, path: DrivingPath) -> None:
     for select, reference in path.ends[1:]:
         if select.tokens and (reference is None or reference.ref_type):
             message = "This branch does not read the driving input, so every insert repeats its rows."
-            body.passage.warn(message, select.tokens[0].start, _IN_A_VIEW)
+            body.file_text.warn(message, select.tokens[0].start, _IN_A_VIEW)
     for token in path.second_reads(body.flat):
         message = f"This second read of `{unquote(token.text)}` {_PER_INSERT}"
-        body.passage.warn(message, token.start, _IN_A_VIEW)
+        body.file_text.warn(message, token.start, _IN_A_VIEW)
 
 
 def warn_of_outside_engine(block: Block, storage: Storage) -> None:

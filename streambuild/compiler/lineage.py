@@ -7,8 +7,6 @@ from itertools import pairwise
 from typing import Any
 
 from streambuild.compiler.graph import Graph
-from streambuild.compiler.stand_ins import columns_of
-from streambuild.project.source_tables import source_table
 from streambuild.sql.lexer import tokenize
 from streambuild.sql.query import Binding, Reference
 
@@ -47,7 +45,12 @@ def model_lineage(graph: Graph, name: str) -> ModelLineage:
         return Binding(tables[reference.name], _alias(graph, reference.name), final=False)
 
     known = {
-        table: [column.name for column in columns_of(graph.models.get(read) or graph.sources[read])]
+        table: [
+            column.name
+            for column in (
+                graph.models[read].columns if read in graph.models else graph.sources[read].known_columns
+            )
+        ]
         for table, read in inputs.items()
     }
     # Its warnings about syntax that it does not know would read as the project's.
@@ -75,4 +78,4 @@ def _without_comments(sql: str) -> str:
 
 def _alias(graph: Graph, name: str) -> str:
     source = graph.sources.get(name)
-    return source_table(source) if source else graph.models[name].relation
+    return source.relation if source else graph.models[name].relation

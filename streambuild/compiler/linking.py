@@ -10,7 +10,8 @@ from streambuild.compiler.model import ModelDraft
 from streambuild.compiler.namespace import Namespace
 from streambuild.compiler.unmerged_inputs import warn_of_counted_versions
 from streambuild.project.settings import Settings
-from streambuild.project.sources import AdoptedSource, FileSource, KafkaSource, PostgresSource, Source
+from streambuild.project.sources import Source
+from streambuild.sql.names import raw
 from streambuild.sql.query import Reference
 
 _LONGEST_CYCLE_SHOWN = 12
@@ -31,16 +32,16 @@ def link(names: Namespace) -> dict[str, Model]:
         draft.model = models[model.name] = model
     for draft in names.drafts.values():
         for reference in draft.model.query.references:
-            found = names.resolve(reference, draft.passage)
+            found = names.resolve(reference, draft.file_text)
             if isinstance(found, ModelDraft):
                 _check_boundaries(draft, reference, found.model, names.project.settings)
-                _check_refreshed(draft, reference, found.model, sources.get(found.model.driving or ""))
+                _check_driven(draft, reference, found.model, sources.get(found.model.driving or ""))
             elif found:
                 _check_source(draft, reference, found)
             _check_ref_type(
                 draft, reference, found.model if isinstance(found, ModelDraft) else found, sources
             )
-        if not (draft.body.passage.errors or draft.passage.errors):
+        if not (draft.body.file_text.errors or draft.file_text.errors):
             warn_of_counted_versions(draft, models)
     _check_relations(names.drafts, sources)
     check_direct_names(names.drafts, sources, names.project.settings.database)
@@ -65,7 +66,7 @@ def _in_order(drafts: Mapping[str, ModelDraft]) -> list[ModelDraft]:
                 shown = [entry.model.name for entry, _ in stack[depth : depth + _LONGEST_CYCLE_SHOWN]]
                 shown += ["..."] * (len(stack) - depth > len(shown))
                 message = f"Models read each other in a cycle: {' -> '.join([*shown, reference.name])}."
-                draft.passage.error(message, reference.start, "Remove one of these references.")
+                draft.file_text.error(message, reference.start, "Remove one of these references.")
             elif upstream := drafts.get(reference.name):
                 depths[reference.name] = len(stack)
                 stack.append((upstream, iter(upstream.model.query.references)))
@@ -75,9 +76,7 @@ def _in_order(drafts: Mapping[str, ModelDraft]) -> list[ModelDraft]:
 def _times_offered(driving: Model | Source | None) -> set[str]:
     if isinstance(driving, Model):
         return {column.name for column in driving.columns}
-    if isinstance(driving, AdoptedSource):
-        return set(driving.roles)
-    return {"_replay_timestamp", "_replay_landed_at"} if isinstance(driving, KafkaSource) else set()
+    return set(driving.replay_columns) if driving else set()
 
 
 def _check_boundaries(draft: ModelDraft, reference: Reference, upstream: Model, settings: Settings) -> None:
@@ -104,43 +103,25 @@ def _check_boundaries(draft: ModelDraft, reference: Reference, upstream: Model, 
         )
     else:
         return
-    draft.passage.error(message, reference.start, hint)
+    draft.file_text.error(message, reference.start, hint)
 
 
-def _check_refreshed(draft: ModelDraft, reference: Reference, upstream: Model, driver: Source | None) -> None:
-    if not isinstance(driver, PostgresSource) or draft.model.kind == "view":
+def _check_driven(draft: ModelDraft, reference: Reference, upstream: Model, driver: Source | None) -> None:
+    if driver is None or draft.model.kind == "view":
         return
     replacing = upstream.storage is not None and upstream.storage.family == "ReplacingMergeTree"
-    if reference.ref_type is None:
-        message = f"`{upstream.name}` is refreshed from PostgreSQL, so it cannot drive a table model."
-        hint = 'Join it with ref_type="reference", or read it in a `kind view` model.'
-        draft.passage.error(message, reference.start, hint)
-    elif driver.append and not (replacing and reference.final):
-        message = f"Each refresh appends to `{upstream.name}` again, so this would count rows twice."
-        hint = (
-            f"Set `append: false` on `{driver.name}`, or give `{upstream.name}` "
-            "a ReplacingMergeTree engine and write FINAL here."
-        )
-        draft.passage.error(message, reference.start, hint)
+    merged = replacing and reference.final
+    if objection := driver.objection_to_reading(upstream.name, reference.ref_type, merged=merged):
+        draft.file_text.error(objection.message, reference.start, objection.hint)
 
 
 def _check_source(draft: ModelDraft, reference: Reference, source: Source) -> None:
-    if draft.model.kind == "view":
-        return
-    if isinstance(source, FileSource) and reference.ref_type is None:
-        message = f"`{source.name}` is a file, so it cannot drive a table model."
-        hint = f'Join __source("{source.name}", ref_type="reference") to a stream, or write `kind view`.'
-    elif isinstance(source, PostgresSource) and reference.ref_type:
-        message = f"`{source.name}` is in PostgreSQL, so it can only drive a model or be read by a view."
-        hint = "Copy it with a model that it drives, and join that model."
-    elif isinstance(source, PostgresSource) and draft.model.mode == "virtual":
-        message = (
-            f"A model that PostgreSQL drives cannot be in the virtual pipeline `{draft.model.pipeline}`."
-        )
-        hint = 'Set mode = "direct" in its pipeline.toml.'
-    else:
-        return
-    draft.passage.error(message, reference.start, hint)
+    model = draft.model
+    virtual_pipeline = model.pipeline if model.mode == "virtual" else None
+    if model.kind != "view" and (
+        objection := source.objection_to_table(reference.ref_type, virtual_pipeline)
+    ):
+        draft.file_text.error(objection.message, reference.start, objection.hint)
 
 
 def _check_ref_type(
@@ -150,35 +131,36 @@ def _check_ref_type(
     if reference.ref_type is None or found is None:
         return
     if model.kind == "view":
-        draft.passage.error("A view reads its inputs without ref_type.", offset, "Remove ref_type.")
+        draft.file_text.error("A view reads its inputs without ref_type.", offset, "Remove ref_type.")
         return
     # The models of an adopted table are driven through a stream, so for them the table is another relation.
-    if found.name == model.driving and isinstance(found, Model | KafkaSource):
+    is_one_relation = isinstance(found, Model) or (found.is_stream and found.stream == found.relation)
+    if found.name == model.driving and is_one_relation:
         message = (
             f"`{found.name}` also drives this model, so live, this reference sees only the batch that is "
             f"being inserted and none of the stored rows. A replay sees all of `{found.name}`."
         )
-        draft.passage.warn(message, offset, JOIN_IN_A_VIEW)
+        draft.file_text.warn(message, offset, JOIN_IN_A_VIEW)
         return
     if reference.ref_type == "mutable":
         message = f"`{found.name}` is mutable: a replay joins old rows to its state of today."
-        draft.passage.warn(message, offset, "To keep history, store its versions and use an ASOF JOIN.")
-    feeder = found.source if isinstance(found, Model) else found.name
-    if feeder == model.source and isinstance(sources.get(feeder or ""), KafkaSource | AdoptedSource):
+        draft.file_text.warn(message, offset, "To keep history, store its versions and use an ASOF JOIN.")
+    feeder = sources.get(found.source or "") if isinstance(found, Model) else found
+    if feeder and feeder.name == model.source and feeder.is_stream:
         message = (
             f"`{found.name}` is fed by this model's own source, so a live row may miss a key "
             "from the same batch that a replay would find."
         )
-        draft.passage.warn(
+        draft.file_text.warn(
             message, offset, "Join in a `kind view` model, or give the reference its own source."
         )
 
 
 def _check_relations(drafts: Mapping[str, ModelDraft], sources: Mapping[str, Source]) -> None:
     owners = {
-        source.table_name: f"the table that the source `{source.name}` adopts"
+        source.relation: f"the table that the source `{source.name}` adopts"
         for source in sources.values()
-        if isinstance(source, AdoptedSource)
+        if source.relation != raw(source.name)
     }
     for name, draft in drafts.items():
         relation = draft.model.relation

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from streambuild.catalog import Storage
 from streambuild.compiler.driving import DrivingPath, Level
-from streambuild.compiler.passage import Passage
+from streambuild.compiler.file_text import FileText
 from streambuild.sql.aggregates import aggregate_base
 from streambuild.sql.column_types import base_type, is_number
 from streambuild.sql.expressions import columns_in, parse_fragment, unformatted
@@ -39,14 +39,14 @@ _USE_STATES = (
 )
 
 
-def warn_of_unmerged_aggregates(passage: Passage, path: DrivingPath, storage: Storage) -> None:
+def warn_of_unmerged_aggregates(file_text: FileText, path: DrivingPath, storage: Storage) -> None:
     grouped = next((level for level in path.levels if level.aggregates), None)
     if grouped is None and storage.family != "SummingMergeTree":
         return
     ways, outputs, key = ways_to_merge(path), path.levels[0].outputs, _key_columns(storage)
     plain = [output for output in outputs if not ways[output.name]]
     if grouped is None:
-        _warn_of_unsummed_collections(passage, plain, storage)
+        _warn_of_unsummed_collections(file_text, plain, storage)
         return
     in_key = [out for out in outputs if ways[out.name] and out.name in key and storage.collapses]
     for output in in_key:
@@ -55,7 +55,7 @@ def warn_of_unmerged_aggregates(passage: Passage, path: DrivingPath, storage: St
             "get several keys live, which never merge, and only one in a replay."
         )
         hint = f"Use only GROUP BY keys in `order_by` and `partition_by`, and leave `{output.name}` out."
-        passage.warn(message, output.expression[0].start, hint)
+        file_text.warn(message, output.expression[0].start, hint)
     unmerged = [
         out
         for out in outputs
@@ -63,12 +63,12 @@ def warn_of_unmerged_aggregates(passage: Passage, path: DrivingPath, storage: St
     ]
     for output in unmerged if storage.family in _MERGING else unmerged[:1]:
         message = f"{storage.family} cannot merge `{output.name}`, which each insert computes on its own."
-        passage.warn(message, output.expression[0].start, _fix(output, ways[output.name], storage))
+        file_text.warn(message, output.expression[0].start, _fix(output, ways[output.name], storage))
     if storage.collapses:
-        _warn_of_lost_groups(passage, grouped, plain, storage)
+        _warn_of_lost_groups(file_text, grouped, plain, storage)
     elif len(plain) == len(outputs) and "GROUP" in grouped.select.clauses:
         hint = 'Use engine "ReplacingMergeTree()" with the GROUP BY keys in `order_by`.'
-        passage.warn(
+        file_text.warn(
             "GROUP BY removes repeats only within one insert.", grouped.select.clauses["GROUP"][0].start, hint
         )
 
@@ -195,7 +195,7 @@ def _on_merging_engine(storage: Storage) -> str:
     return ', with engine "AggregatingMergeTree()"'
 
 
-def _warn_of_unsummed_collections(passage: Passage, outputs: list[Output], storage: Storage) -> None:
+def _warn_of_unsummed_collections(file_text: FileText, outputs: list[Output], storage: Storage) -> None:
     """With no aggregate in the query, it is the engine that should add up the rows."""
     key = _key_columns(storage)
     for output in outputs:
@@ -211,10 +211,10 @@ def _warn_of_unsummed_collections(passage: Passage, outputs: list[Output], stora
                 "A merge keeps one row's value and drops the others."
             )
             other = "If it holds no totals, list the summed columns in the engine."
-            passage.warn(message, output.expression[0].start, f"{_fix_collection(stored, storage)} {other}")
+            file_text.warn(message, output.expression[0].start, f"{_fix_collection(stored, storage)} {other}")
 
 
-def _warn_of_lost_groups(passage: Passage, grouped: Level, plain: list[Output], storage: Storage) -> None:
+def _warn_of_lost_groups(file_text: FileText, grouped: Level, plain: list[Output], storage: Storage) -> None:
     clause = grouped.select.clauses.get("GROUP", ())[2:]
     keys = {unformatted(flatten(key)) for key in split(clause)} | set(columns_in(clause))
     sorted_by = _key_columns(storage)
@@ -225,4 +225,4 @@ def _warn_of_lost_groups(passage: Passage, grouped: Level, plain: list[Output], 
         is_key = "ALL" in keys or not keys.isdisjoint((output.name, spelling))
         if is_key and output.name not in sorted_by and spelling not in spellings and not reads <= sorted_by:
             message = f"`{output.name}` is a GROUP BY key but not in `order_by`, so merges mix its groups."
-            passage.warn(message, output.expression[0].start, f'Add "{output.name}" to `order_by`.')
+            file_text.warn(message, output.expression[0].start, f'Add "{output.name}" to `order_by`.')

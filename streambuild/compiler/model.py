@@ -13,14 +13,14 @@ from streambuild.catalog import Storage
 from streambuild.compiler.blocks import Block, Body, Reader
 from streambuild.compiler.columns import read_columns, report_missing_commas, single_select
 from streambuild.compiler.driving import DrivingPath, find_driving, follow, passed_times, refuse_table_reads
+from streambuild.compiler.file_text import Edit, FileText
 from streambuild.compiler.graph import Model
 from streambuild.compiler.hazards import warn_of_hazards, warn_of_outside_engine
 from streambuild.compiler.model_header import read_keys, relation_name, replay_policy
-from streambuild.compiler.passage import Edit, Passage
 from streambuild.compiler.storage import StorageReader
 from streambuild.errors import did_you_mean
 from streambuild.project.pipelines import Pipeline
-from streambuild.project.sources import PostgresSource, Source
+from streambuild.project.sources import Source
 from streambuild.sql.expressions import unformatted
 from streambuild.sql.lexer import SqlSyntaxError, Token, tokenize
 from streambuild.sql.outputs import Output, plain_column
@@ -38,7 +38,7 @@ class ModelDraft:
     block: Block
     keys: Mapping[str, Any]
     # The text that the offsets of `model.query` refer to.
-    passage: Passage
+    file_text: FileText
     # False when outputs are missing from `model.columns`.
     all_columns: bool
     # The body before its outputs were given aliases. The offsets of the next two refer to it.
@@ -56,7 +56,7 @@ def compile_model(
     if body is None:
         return None
     select = single_select(body)
-    columns, outputs = read_columns(body.passage, select) if select else ([], [])
+    columns, outputs = read_columns(body.file_text, select) if select else ([], [])
     all_columns = select is not None and len(columns) == len(select.outputs)
     types = {column.name: column.type for column in columns}
     for column in keys.get("columns", ()) if all_columns else ():
@@ -72,18 +72,18 @@ def compile_model(
         if select and storage:
             path = follow(body.query, select, outputs)
             driving = find_driving(body, path)
-    # A model that PostgreSQL drives runs its whole query at each refresh.
-    if driving and storage and not isinstance(sources.get(driving), PostgresSource):
+    # A refreshed model runs its whole query each time, so it has none of the hazards of a stream.
+    if driving and storage and not (driving in sources and sources[driving].refresh_schedule):
         refuse_table_reads(body, path)
-        if not body.passage.errors and not block.whole.errors:
+        if not body.file_text.errors and not block.whole.errors:
             warn_of_hazards(body, path, storage)
 
     if select and block.whole.errors:
-        report_missing_commas(body.passage, select)
+        report_missing_commas(body.file_text, select)
 
     times = passed_times(body, path) if driving else ()
     written = body
-    if select and not body.passage.errors:
+    if select and not body.file_text.errors:
         body = _name_outputs(body, select, outputs, reader)
     model = Model(
         name=name,
@@ -94,7 +94,7 @@ def compile_model(
         file=block.whole.file,
         authored=block.whole.text,
         query_line=block.sql.line(0),
-        query_lines=_moved_lines(body.passage, block.sql),
+        query_lines=_moved_lines(body.file_text, block.sql),
         query=body.query,
         columns=tuple(columns),
         storage=storage,
@@ -115,7 +115,7 @@ def compile_model(
         tags=tuple(dict.fromkeys((*keys.get("tags", ()), *pipeline.tags))),
     )
     return ModelDraft(
-        model, block, keys, body.passage, all_columns, written, path, tables_named(written.nested)
+        model, block, keys, body.file_text, all_columns, written, path, tables_named(written.nested)
     )
 
 
@@ -126,10 +126,10 @@ def _name_outputs(body: Body, select: Select, outputs: list[Output], reader: Rea
         for tokens, output in zip(select.outputs, outputs, strict=True)
         if output.alias is None and (column := plain_column(output.expression))
     ]
-    return (reader.body(body.passage.edited(edits)) if edits else None) or body
+    return (reader.body(body.file_text.edited(edits)) if edits else None) or body
 
 
-def _moved_lines(expanded: Passage, authored: Passage) -> tuple[int, ...]:
+def _moved_lines(expanded: FileText, authored: FileText) -> tuple[int, ...]:
     if expanded is authored or "@" not in authored.text:
         return ()
     starts = accumulate((len(line) + 1 for line in expanded.text.split("\n")[:-1]), initial=0)

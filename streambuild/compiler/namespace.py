@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from streambuild.compiler.file_text import FileText
 from streambuild.compiler.model import ModelDraft
-from streambuild.compiler.passage import Passage
 from streambuild.errors import did_you_mean
 from streambuild.project.load import Project
 from streambuild.project.problems import Problems
@@ -46,7 +46,7 @@ class Namespace:
         hint = "Pipelines, sources and models share one namespace. Rename one of the two."
         self.problems.error(f"The name `{name}` is already that of {owner}.", file, line, hint=hint)
 
-    def resolve(self, reference: Reference, passage: Passage) -> ModelDraft | Source | None:
+    def resolve(self, reference: Reference, file_text: FileText) -> ModelDraft | Source | None:
         """None after reporting why, unless the input's own mistake has been reported."""
         name, offset = reference.name, reference.start
         is_source = name in self.project.sources or name in self.project.broken
@@ -55,18 +55,18 @@ class Namespace:
         if reference.function == "ref" and name in self.files:
             if name in self.disabled:
                 hint = "Enable it, or disable what reads it too."
-                passage.error(f"The model `{name}` is disabled.", offset, hint)
+                file_text.error(f"The model `{name}` is disabled.", offset, hint)
             return self.drafts.get(name)
         if is_source:
-            passage.error(f"`{name}` is a source, not a model.", offset, f'Write __source("{name}").')
+            file_text.error(f"`{name}` is a source, not a model.", offset, f'Write __source("{name}").')
         elif name in self.files:
-            passage.error(f"`{name}` is a model, not a source.", offset, f'Write __ref("{name}").')
+            file_text.error(f"`{name}` is a model, not a source.", offset, f'Write __ref("{name}").')
         elif reference.function == "source":
             hint = did_you_mean(name, self.project.sources) or "Declare it in a file under sources/."
-            passage.error(f"Unknown source `{name}`.", offset, hint)
+            file_text.error(f"Unknown source `{name}`.", offset, hint)
         else:
             if name not in self._suggestions and len(self._suggestions) < _MOST_SUGGESTIONS:
                 self._suggestions[name] = did_you_mean(name, self.files)
             hint = self._suggestions.get(name) or "A model is named after its file, without `.sql`."
-            passage.error(f"Unknown model `{name}`.", offset, hint)
+            file_text.error(f"Unknown model `{name}`.", offset, hint)
         return None

@@ -3,17 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from streambuild.catalog import Column
 from streambuild.compiler.blocks import Block, Body, Reader, require_names
 from streambuild.compiler.graph import Assertion, Comparison, Model, SqlTest, reachable
 from streambuild.compiler.model import ModelDraft
 from streambuild.compiler.namespace import Namespace
-from streambuild.compiler.stand_ins import columns_of, stand_in
 from streambuild.errors import did_you_mean
 from streambuild.project import values
 from streambuild.project.files import find_files, name_of
 from streambuild.project.schema import Rule
-from streambuild.project.sources import AdoptedSource, Source
+from streambuild.project.sources import Source
 from streambuild.sql.lexer import Token, flatten
+from streambuild.sql.mocks import with_columns
 from streambuild.sql.names import raw
 from streambuild.sql.outputs import read_output
 from streambuild.sql.query import Binding, Query, Reference, subquery
@@ -85,7 +86,7 @@ class _Test:
         self._read_items()
         mentioned = [item.subject for item in self.items.values() if item.role == "__expected__"]
         mentioned += [reference.name for reference in self.body.query.references]
-        if self.body.passage.errors or any(model in self.names.disabled for model in mentioned):
+        if self.body.file_text.errors or any(model in self.names.disabled for model in mentioned):
             return None
         if not self._resolve_inputs():
             return None
@@ -96,13 +97,13 @@ class _Test:
         )
 
     def _error(self, item: _Item, message: str, hint: str | None) -> None:
-        self.body.passage.error(message, item.tokens[0].start, hint)
+        self.body.file_text.error(message, item.tokens[0].start, hint)
 
     def _read_items(self) -> None:
         select, *others = parse_selects(self.body.nested)
         if others or [token.key for token in select.tokens[-2:]] != ["SELECT", "1"]:
             hint = "Write `WITH name AS (...), ... SELECT 1`."
-            self.body.passage.error(
+            self.body.file_text.error(
                 "A test is CTEs and a closing `SELECT 1`.", self.body.nested[-1].start, hint
             )
             return
@@ -137,7 +138,7 @@ class _Test:
                         "source" if item.role == "__source__" else "ref", item.subject, None, start, start
                     )
                 )
-        found = [(reference.name, self.names.resolve(reference, self.body.passage)) for reference in wanted]
+        found = [(reference.name, self.names.resolve(reference, self.body.file_text)) for reference in wanted]
         self.inputs = {name: it.model if isinstance(it, ModelDraft) else it for name, it in found if it}
         for item in self.items.values():
             if item.role not in (None, "__assert__") and item.subject in self.inputs:
@@ -145,9 +146,9 @@ class _Test:
         return all(it for _, it in found)
 
     def _check_columns(self, item: _Item) -> None:
-        known = [column.name for column in columns_of(self.inputs[item.subject])]
+        known = [column.name for column in _columns_of(self.inputs[item.subject])]
         draft = self.names.drafts.get(item.subject)
-        report = self.body.passage.error if item.role == "__expected__" else self.body.passage.warn
+        report = self.body.file_text.error if item.role == "__expected__" else self.body.file_text.warn
         if not known or (draft and not draft.all_columns):
             return
         for name in item.columns or ():
@@ -184,9 +185,9 @@ class _Test:
                 )
             elif item.role == "__expected__":
                 actual = self._assemble(item, f"SELECT * FROM {_cte(item.subject)}", [item.subject])
-                columns = tuple(columns_of(self.inputs[item.subject]))
+                columns = tuple(_columns_of(self.inputs[item.subject]))
                 cases.append(Comparison(item.subject, actual, self._query(item), columns))
-        if not cases and not self.body.passage.errors:
+        if not cases and not self.body.file_text.errors:
             self.block.error(
                 (), "This test checks nothing.", "Add an `__expected__MODEL` or `__assert__NAME` CTE."
             )
@@ -225,7 +226,7 @@ class _Test:
     def _input(self, case: _Item, name: str) -> tuple[str, Sequence[str]]:
         if (mock := self.mocks.get(name)) and name in self.inputs:
             rows, reads = self._with_helpers(mock)
-            return stand_in(self.inputs[name], rows, mock.columns), reads
+            return _stand_in(self.inputs[name], rows, mock.columns), reads
         if draft := self.names.drafts.get(name):
             return self._render(draft.model.query), draft.model.inputs
         if name in self.names.project.sources:
@@ -240,14 +241,23 @@ class _Test:
         )
 
 
+def _columns_of(mocked: Model | Source) -> Sequence[Column]:
+    return mocked.columns if isinstance(mocked, Model) else mocked.known_columns
+
+
+def _stand_in(mocked: Model | Source, rows: str, given: Sequence[str] | None) -> str:
+    return (
+        with_columns(rows, mocked.columns) if isinstance(mocked, Model) else mocked.mocked_rows(rows, given)
+    )
+
+
 def _cte(name: str) -> str:
     return identifier(f"__test__{name}")
 
 
 def _alias(name: str, drafts: Mapping[str, ModelDraft], sources: Mapping[str, Source]) -> str:
-    source = sources.get(name)
-    if isinstance(source, AdoptedSource):
-        return source.table_name
+    if name in sources:
+        return sources[name].relation
     return drafts[name].model.relation if name in drafts else raw(name)
 
 

@@ -58,7 +58,7 @@ def _warn_of_driving_versions(draft: ModelDraft, models: Mapping[str, Model]) ->
             f"a table model sees rows as they are inserted, before {family} has merged them."
         )
         hint = f'Compute it in a `kind view` model that reads __ref("{parent.name}") FINAL.'
-        draft.body.passage.warn(message, call.start, hint)
+        draft.body.file_text.warn(message, call.start, hint)
 
 
 def _warn_of_missing_final(draft: ModelDraft, reference: Reference, storage: Storage) -> None:
@@ -72,7 +72,7 @@ def _warn_of_missing_final(draft: ModelDraft, reference: Reference, storage: Sto
     before = [token.key for token in reversed(flat) if token.start < written.start]
     if before[:1] == ["JOIN"]:
         if {"ANY", "SEMI", "ANTI", "ASOF"}.isdisjoint(takewhile(_JOIN_KINDS.__contains__, before[1:])):
-            draft.body.passage.warn(f"This join gives a row for {until}", written.start, hint)
+            draft.body.file_text.warn(f"This join gives a row for {until}", written.start, hint)
     elif draft.model.kind == "view":
         top = parse_selects(draft.body.nested)[0]
         path = follow(draft.body.query, top, [read_output(tokens) for tokens in top.outputs if tokens])
@@ -80,7 +80,7 @@ def _warn_of_missing_final(draft: ModelDraft, reference: Reference, storage: Sto
         is_thinned = any(each.select.modifier or "LIMIT" in each.select.clauses for each in path.levels[1:])
         is_first = bool(path.ends) and path.ends[0][1] == written
         if level and is_first and not is_thinned and (call := _call_of(level, _ADD_UP | _COUNT_ROWS)):
-            draft.body.passage.warn(f"`{call.text}` takes in {until}", call.start, hint)
+            draft.body.file_text.warn(f"`{call.text}` takes in {until}", call.start, hint)
 
 
 def _first_to_aggregate(path: DrivingPath) -> Level | None:

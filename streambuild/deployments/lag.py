@@ -2,7 +2,6 @@
 
 from streambuild.catalog import Relation
 from streambuild.planner.layout import Layout
-from streambuild.project.source_tables import replay_seconds, source_table, time_column
 from streambuild.project.sources import StreamSource
 from streambuild.sql import landing, replay
 from streambuild.sql.engines import expiry_condition
@@ -23,23 +22,21 @@ def read_lag(client: Client, layout: Layout, table: Relation) -> int | None:
     """
     built = table.definition
     source = layout.graph.sources.get(built.source or "")
-    if not isinstance(source, StreamSource) or time_column(source) not in built.passed_times:
+    if not isinstance(source, StreamSource) or source.time_column not in built.passed_times:
         return None
     # Merges may remove the newest row, and a join may match today what it did not on arrival.
     if built.storage is None or built.storage.family != "MergeTree" or len(built.reads) > 1:
         return None
     is_root = built.driving == source.name
-    upstream = layout.catalog.relations.get(
-        source_table(source) if is_root else built.reads[built.driving or ""]
-    )
+    upstream = layout.catalog.relations.get(source.relation if is_root else built.reads[built.driving or ""])
     if upstream is None:
         return None
-    seconds = landing.column_seconds(time_column(source))
+    seconds = landing.column_seconds(source.time_column)
     own = f"SELECT maxOrNull({seconds}) FROM {client.ddl.name(table.name)}"
     newest = client.value(own)
     if newest is None and built.windowed:
         return None
-    later = [] if newest is None else [f"{replay_seconds(source) if is_root else seconds} > {newest}"]
+    later = [] if newest is None else [f"{source.replay_seconds() if is_root else seconds} > {newest}"]
     rows = replay.rows_where(
         client.ddl.name(upstream.name), (column.name for column in upstream.columns), later
     )

@@ -1,7 +1,6 @@
 """Tells where the exact protocol holds. It needs all of a source's rows to pass through one server."""
 
 from streambuild.planner.layout import Layout
-from streambuild.project.source_tables import source_table
 from streambuild.project.sources import AdoptedSource
 from streambuild.sql import names
 from streambuild.sql.snapshots import why_no_snapshot
@@ -19,7 +18,7 @@ def why_inexact(layout: Layout, source_name: str) -> str | None:
             "and a hold stops only one"
         )
     source = layout.graph.sources.get(source_name)
-    table = catalog.relations.get(source_table(source) if source else names.raw(source_name))
+    table = catalog.relations.get(source.relation if source else names.raw(source_name))
     if isinstance(source, AdoptedSource) and table and (kind := why_no_snapshot(table)):
         return f"{table.name} is {kind}, of which no snapshot can be taken"
     built = [live for live in layout.live.values() if live.definition.source == source_name]

@@ -7,7 +7,6 @@ from streambuild.catalog import Catalog, Column, Relation
 from streambuild.catalog.details import Deployment, FeedDetails, StreamDetails
 from streambuild.compiler.graph import Graph, reachable
 from streambuild.errors import StreamBuildError, did_you_mean
-from streambuild.project.source_tables import source_table
 from streambuild.project.sources import AdoptedSource, KafkaSource, Source, StreamSource
 from streambuild.sql import landing, names
 from streambuild.sql.query import Binding, Query, Reference, subquery
@@ -156,7 +155,7 @@ class Layout:
             kind = "source" if reference.function == "source" else "model"
             raise StreamBuildError(f"The {kind} `{name}` {problem}.", did_you_mean(name, known))
         source, model = self.graph.sources.get(name), self.graph.models.get(name)
-        live = source_table(source) if source else self.live[name].name if name in self.live else ""
+        live = source.relation if source else self.live[name].name if name in self.live else ""
         relation = overrides[name] if overrides and name in overrides else live
         if not (overrides and name in overrides) and not self.catalog.has(live):
             staged = [

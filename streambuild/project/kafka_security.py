@@ -50,3 +50,7 @@ def checked_value(key: str, value: Scalar, root: Path) -> Scalar:
 
 def is_tls_file(key: str) -> bool:
     return key in TLS_SETTINGS and key.endswith("_location")
+
+
+def is_security_setting(name: str) -> bool:
+    return name.startswith(("kafka_security_protocol", "kafka_sasl_", "kafka_ssl_"))

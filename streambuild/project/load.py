@@ -16,8 +16,9 @@ from streambuild.project.pipelines import Pipeline
 from streambuild.project.problems import Problems
 from streambuild.project.schema import describe
 from streambuild.project.settings import AuditDefaults, Overrides, Settings
-from streambuild.project.source_files import NameSource, load_sources, read_source_files
+from streambuild.project.source_files import load_sources, read_source_files
 from streambuild.project.sources import Source
+from streambuild.project.sources.entry import NameSource
 
 _NEAR_MISSES = {
     PROJECT_FILE: r"streambuild([_.-]?project)?\.(toml|ya?ml)(\.txt)?",

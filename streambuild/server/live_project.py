@@ -12,7 +12,6 @@ from streambuild.compiler.compile import compile_project
 from streambuild.compiler.graph import Graph
 from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
 from streambuild.project.settings import Overrides
-from streambuild.project.sources import FileSource
 from streambuild.workspace import Workspace
 
 _COMPILED_FOLDERS = ("sources", "pipelines", "macros", "tests", "audits")
@@ -65,7 +64,7 @@ class LiveProject:
 
     def _lookups(self) -> set[Path]:
         sources = self._snapshot.graph.sources.values() if self._snapshot.graph else ()
-        return {source.path for source in sources if isinstance(source, FileSource)}
+        return {file for source in sources for file in source.project_files}
 
     def _stamps(self) -> Iterator[tuple[object, ...]]:
         yield from map(_stamp, self._lookups())

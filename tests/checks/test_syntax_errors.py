@@ -2,6 +2,9 @@
 
 import pytest
 
+from streambuild.browsing.previews import preview
+from streambuild.errors import ProjectError
+
 JOINED = '__source("cities", ref_type="reference")'
 # Each starts on line 2 of its file. Then come the line of the mistake, the text there and the hint.
 MISTAKES = {
@@ -66,7 +69,7 @@ def test_check_and_plan_name_the_place_and_spare_the_readers(shop):
             assert hint in (found["hint"] or "")
 
 
-def test_audits_and_tests_blame_the_file_at_fault(shop):
+def test_audits_tests_and_previews_blame_the_file_at_fault(shop):
     shop.build()
     shop.write("audits/rule.sql", 'AUDIT ();\nSELECT id FROM __ref("parsed")\nWHRE id < 0')
     shop.write(
@@ -80,3 +83,6 @@ def test_audits_and_tests_blame_the_file_at_fault(shop):
 
     shop.edit("pipelines/pl__main/totals.sql", "GROUP BY", "\nGRUOP BY")
     assert "totals.sql:5:1" in shop.run("test", code=1).output
+    workspace = shop.workspace()
+    with pytest.raises(ProjectError, match=r"totals\.sql:5:1"):
+        preview(workspace, workspace.graph.models["report"])

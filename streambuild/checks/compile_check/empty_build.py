@@ -72,8 +72,8 @@ class EmptyBuild:
 
     def check_types(self, model: Model) -> list[Diagnostic]:
         """Whether each can be stored."""
-        trials = (trial_table([column], Storage("Memory")) for column in model.columns if model.storage)
-        errors = map(self.attempt, trials)
+        statements = (trial_table([column], Storage("Memory")) for column in model.columns if model.storage)
+        errors = map(self.attempt, statements)
         return [_in_query(model, error) for error in errors if error]
 
     def mistakes_in(self, select: str) -> Iterator[ServerError]:

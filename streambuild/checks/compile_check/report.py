@@ -42,7 +42,7 @@ class _Checker:
     def __init__(self, graph: Graph, client: Client, broker: str) -> None:
         self.graph = graph
         self.broker = broker
-        self.trial = EmptyBuild(client)
+        self.build = EmptyBuild(client)
         self.layout = Layout(graph, Catalog(database=client.database, version=client.version, now=0))
         # Input to why its columns are not known.
         self.unknown: dict[str, str] = {}
@@ -51,7 +51,7 @@ class _Checker:
         self.stood_in: set[str] = set()
 
     def run(self) -> CheckResult:
-        misparsed = syntax_errors(self.trial.client, self.graph.models.values())
+        misparsed = syntax_errors(self.build.client, self.graph.models.values())
         # A missing comma hides a column, so the readers of such a model cannot be judged.
         self.unknown |= {name: f"`{name}`, which it reads, has a syntax error" for name in misparsed}
         models = {name: model for name, model in self.graph.models.items() if name not in misparsed}
@@ -70,13 +70,13 @@ class _Checker:
         )
 
     def _create_source(self, source: Source) -> list[Diagnostic]:
-        ddl, table = self.trial.ddl, names.raw(source.name)
+        ddl, table = self.build.ddl, names.raw(source.name)
         if isinstance(source, KafkaSource):
             return list(self._create_managed(source))
         if isinstance(source, FileSource):
             try:
-                columns = describe_file(self.trial.client, source)[1]
-                self.trial.client.execute(ddl.create_table(table, columns, Storage()))
+                columns = describe_file(self.build.client, source)[1]
+                self.build.client.execute(ddl.create_table(table, columns, Storage()))
             except StreamBuildError as failure:
                 self.unknown[source.name] = f"the source `{source.name}`, which it reads, has an error"
                 return [
@@ -91,15 +91,15 @@ class _Checker:
         return []
 
     def _create_managed(self, source: KafkaSource) -> Iterator[Diagnostic]:
-        ddl, name, columns = self.trial.ddl, source.name, landing.LANDING_COLUMNS
-        self.trial.client.execute(ddl.create_table(names.raw(name), columns, landing.landing_storage(None)))
+        ddl, name, columns = self.build.ddl, source.name, landing.LANDING_COLUMNS
+        self.build.client.execute(ddl.create_table(names.raw(name), columns, landing.landing_storage(None)))
         with_ttl = ddl.create_table(names.work("", "ttl", name), columns, landing.landing_storage(source.ttl))
-        if (error := self.trial.attempt(with_ttl)) and "No such " not in error.message:
+        if (error := self.build.attempt(with_ttl)) and "No such " not in error.message:
             yield Diagnostic(f"The TTL of `{name}` is not valid: {error.summary}", source.file, source.line)
         # On the throwaway broker, and with no view to start its consumer.
         settings = replace(source, broker_list=self.broker).engine_settings("check")
         settings = {key: value for key, value in settings.items() if not is_security_setting(key)}
-        error = self.trial.attempt(
+        error = self.build.attempt(
             ddl.create_linked_table(names.kafka(name), landing.kafka_definition(settings))
         )
         if error and error.name == "UNKNOWN_SETTING":
@@ -110,39 +110,39 @@ class _Checker:
     def _create_table(self, model: Model) -> list[Diagnostic]:
         problems = []
         try:
-            problems += self.trial.create_table(model) if model.storage else []
+            problems += self.build.create_table(model) if model.storage else []
         except NeedsTarget as reason:
             self.unchecked[model.name] = str(reason)
         if problems or model.name in self.unchecked:
             self.stood_in.add(model.name)
-        if not self.trial.create_stand_in(model):
+        if not self.build.create_stand_in(model):
             self.unknown[model.name] = f"`{model.name}`, which it reads, has a wrong column type"
         return problems
 
     def _check_model(self, model: Model) -> list[Diagnostic]:
         try:
             select = self._render(model.query)
-            return self.trial.check_query(model, select, has_table=model.name not in self.unknown)
+            return self.build.check_query(model, select, has_table=model.name not in self.unknown)
         except NeedsTarget as reason:
             self.unchecked[model.name] = str(reason)
-            return self.trial.check_types(model)
+            return self.build.check_types(model)
 
     def _check_audit(self, audit: Audit) -> list[Diagnostic]:
         try:
-            errors = list(self.trial.mistakes_in(self._render(audit.query)))
+            errors = list(self.build.mistakes_in(self._render(audit.query)))
         except NeedsTarget:
-            unparsed = self.trial.attempt(f"EXPLAIN AST {subquery(standing_alone(audit.query))}")
+            unparsed = self.build.attempt(f"EXPLAIN AST {subquery(standing_alone(audit.query))}")
             errors = [unparsed] if unparsed else []
-        return [diagnose_audit(self.trial.client, self.graph, audit, error) for error in errors]
+        return [diagnose_audit(self.build.client, self.graph, audit, error) for error in errors]
 
     def _render(self, query: Query) -> str:
         def bind(reference: Reference) -> Binding:
             if reference.name in self.unknown:
                 raise NeedsTarget(self.unknown[reference.name])
             if source := self.graph.sources.get(reference.name):
-                return self.layout.bind_source(source, self.trial.ddl.name(names.raw(source.name)))
+                return self.layout.bind_source(source, self.build.ddl.name(names.raw(source.name)))
             relation = self.graph.models[reference.name].relation
             final = False if reference.name in self.stood_in else None
-            return Binding(self.trial.ddl.name(relation), relation, final)
+            return Binding(self.build.ddl.name(relation), relation, final)
 
         return query.render(bind)

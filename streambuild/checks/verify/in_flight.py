@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from streambuild.checks.verify.recomputation import CannotJudge
 from streambuild.executor.barriers import IS_INSERT
-from streambuild.project.source_tables import source_table
 from streambuild.project.sources import KafkaSource, StreamSource
 from streambuild.sql import names
 from streambuild.sql.quoting import literal
@@ -19,7 +18,7 @@ _STRANGER_SECONDS = 5
 
 def await_rows_in_flight(client: Client, source: StreamSource) -> None:
     """Waits until every row that is in one of the source's tables now has reached all the others."""
-    names_it = f"position(query, {literal(source_table(source))}) > 0"
+    names_it = f"position(query, {literal(source.relation)}) > 0"
     if isinstance(source, KafkaSource):
         consumers = f"database = {literal(client.database)} AND table = {literal(names.kafka(source.name))}"
         inserts = [(names_it, PATIENCE_SECONDS)]
@@ -30,7 +29,7 @@ def await_rows_in_flight(client: Client, source: StreamSource) -> None:
     cycles_ended = _cycles(client, consumers)
     for condition, patience in inserts:
         if not wait_until(_inserts(client, condition), patience) and patience == PATIENCE_SECONDS:
-            raise CannotJudge(f"a long INSERT into {source_table(source)} is still running")
+            raise CannotJudge(f"a long INSERT into {source.relation} is still running")
     if not wait_until(cycles_ended, PATIENCE_SECONDS):
         raise CannotJudge(f"a consumer that feeds {source.name} has not finished its batch")
 

@@ -13,7 +13,6 @@ from streambuild.checks.verify.redeliveries import count_on_several_shards
 from streambuild.checks.verify.verifier import Verdict, Verifier
 from streambuild.compiler.selectors import select
 from streambuild.errors import StreamBuildError
-from streambuild.project.source_tables import source_table
 from streambuild.project.sources import AdoptedSource, KafkaSource
 from streambuild.warehouse.client import ServerError
 from streambuild.wording import format_time
@@ -124,15 +123,15 @@ def verify(
 
 
 def _redeliveries(verifiers: Sequence[Verifier], names: set[str | None]) -> Iterator[SourceVerification]:
-    for name, source in verifiers[0].layout.graph.sources.items():
-        if name in names and isinstance(source, KafkaSource):
-            built = [each for each in verifiers if each.layout.catalog.has(source_table(source))]
+    for name, source in verifiers[0].layout.graph.sources_of(KafkaSource).items():
+        if name in names:
+            built = [each for each in verifiers if each.layout.catalog.has(source.relation)]
             if found := [verifier.redeliveries(source) for verifier in built]:
                 yield SourceVerification(
                     name,
                     sum(each.messages for each in found),
                     sum(each.landings for each in found),
-                    count_on_several_shards([verifier.client for verifier in built], source_table(source)),
+                    count_on_several_shards([verifier.client for verifier in built], source.relation),
                 )
 
 
@@ -165,7 +164,7 @@ def _disturbance(before: Shard, after: Shard, name: str) -> str | None:
         return "a run is changing the database; verify it again afterwards"
     if isinstance(source, AdoptedSource) and (after.layout.is_held(source.name) or after.catalog.work):
         return f"rows of {source.name} may be waiting for `streambuild doctor --fix`"
-    sizes = {shard.catalog.relations[source_table(source)].rows for shard in (before, after)}
+    sizes = {shard.catalog.relations[source.relation].rows for shard in (before, after)}
     if (after.catalog.replicas > 1 or after.catalog.cloud) and len(sizes) > 1:
         return "rows kept arriving, and other replicas' inserts cannot be waited for"
     return None

@@ -14,7 +14,6 @@ from streambuild.checks.verify.reconciling import Shape, Side, shape_of
 from streambuild.checks.verify.redeliveries import Redeliveries, count_redeliveries
 from streambuild.compiler.repeatability import INPUT_ROWS
 from streambuild.planner.layout import Layout
-from streambuild.project.source_tables import source_table
 from streambuild.project.sources import KafkaSource, StreamSource
 from streambuild.sql.column_types import base_type
 from streambuild.sql.engines import engine_ttl, retention_seconds
@@ -65,7 +64,7 @@ class Verifier:
             return Redeliveries()
         with self._measuring:
             if source.name not in self._redeliveries:
-                self._redeliveries[source.name] = count_redeliveries(self.client, source_table(source))
+                self._redeliveries[source.name] = count_redeliveries(self.client, source.relation)
             return self._redeliveries[source.name]
 
     def verify(self, table: Relation) -> Verdict:
@@ -191,7 +190,7 @@ class Verifier:
 
     def _read_losses(self, source: StreamSource) -> _Losses:
         first = last = self._arrivals(source)
-        table = self.layout.catalog.relations[source_table(source)]
+        table = self.layout.catalog.relations[source.relation]
         ttl = engine_ttl(table.engine_full)
         loses_new_rows = (
             table.mutated or collapses(table.engine) or (ttl and (retention_seconds(ttl) or 0) < 7200)

@@ -7,7 +7,6 @@ from typing import TypeAlias
 from streambuild.catalog import Column
 from streambuild.compiler.graph import Model
 from streambuild.planner.draft import Draft
-from streambuild.project.source_tables import source_stream, source_table
 from streambuild.project.sources import AdoptedSource, KafkaSource
 from streambuild.sql import landing, names
 from streambuild.sql.ddl import empty_select
@@ -40,7 +39,7 @@ class Closure:
         if name in self.models:
             return names.staged(self.models[name].relation, self.deployment)
         source = self.draft.graph.sources.get(name)
-        return source_table(source) if source else self.draft.layout.live[name].name
+        return source.relation if source else self.draft.layout.live[name].name
 
     def shadow(self, name: str) -> str:
         if name in self.models:
@@ -50,7 +49,7 @@ class Closure:
     def stream(self, name: str) -> str:
         """What the view of a model driven by `name` is attached to."""
         source = self.draft.graph.sources.get(name)
-        return source_stream(source) if source else self.final(name)
+        return source.stream if source else self.final(name)
 
     def after(self, name: str) -> str:
         return self.draft.ddl.name(self.final(name))

@@ -11,7 +11,6 @@ from streambuild.planner.difference import column_changes
 from streambuild.planner.draft import Draft
 from streambuild.planner.guarantee import why_rows_may_bypass
 from streambuild.planner.rebuild.scope import Scope
-from streambuild.project.source_tables import source_table
 from streambuild.project.sources import AdoptedSource, StreamSource
 
 # A second copy of each table, and room for its merges.
@@ -116,7 +115,7 @@ def _check_disk(draft: Draft, models: list[Model]) -> None:
     live, free = draft.layout.live, draft.catalog.free_bytes
     known = sum(live[model.name].bytes for model in models if model.name in live)
     sources = (draft.graph.sources.get(model.source or "") for model in models if model.name not in live)
-    inputs = {source_table(source) for source in sources if isinstance(source, StreamSource)}
+    inputs = {source.relation for source in sources if isinstance(source, StreamSource)}
     needed = known + sum(table.bytes for table in map(draft.catalog.relations.get, inputs) if table)
     if free is not None and needed * _COMFORTABLE_HEADROOM > free:
         message = f"The disk holds both copies during a build: about {needed:,} more bytes, of {free:,} free."

@@ -8,7 +8,6 @@ from streambuild.compiler.graph import Graph, Model
 from streambuild.planner.difference import column_changes, is_breaking
 from streambuild.planner.layout import Layout
 from streambuild.planner.request import BuildRequest, parse_start_time
-from streambuild.project.source_tables import source_table, time_column
 from streambuild.project.sources import StreamSource
 from streambuild.sql.engines import engine_ttl, retention_seconds
 from streambuild.sql.lexer import tokenize
@@ -70,7 +69,7 @@ def choose_windows(layout: Layout, models: Iterable[Model], request: BuildReques
             breaking[model.name] = "breaking change"
         elif upstream := [name for name in model.inputs if name in breaking]:
             breaking[model.name] = f"breaking change upstream, in {upstream[0]}"
-        column = time_column(source)
+        column = source.time_column
         upstream_is_timed = (
             model.driving in timed
             if model.driving in windows
@@ -142,7 +141,7 @@ def _within_held_rows(layout: Layout, source: StreamSource, window: Window, may_
     """Moves the start past what the source has lost or soon will, since the active table still has that."""
     assert window.since is not None
     catalog, since = layout.catalog, window.since
-    table = catalog.relations.get(source_table(source))
+    table = catalog.relations.get(source.relation)
     if table is None or collapses(table.engine):
         return window
     if span := retention_seconds(engine_ttl(table.engine_full)):

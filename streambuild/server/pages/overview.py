@@ -12,7 +12,6 @@ from streambuild.checks.shards import Problem
 from streambuild.checks.status.report import Status, read_status
 from streambuild.deployments.inventory import DeploymentSummary, list_deployments
 from streambuild.errors import StreamBuildError
-from streambuild.project.sources import StreamSource
 from streambuild.server.pages.sources import sample_file
 from streambuild.server.visit import Visit, url
 from streambuild.wording import counted
@@ -59,7 +58,7 @@ def panel(visit: Visit) -> Response:
         concerns=sorted(concerns, key=lambda concern: _ORDER.index(concern.severity)),
         steps=_progress(visit, status),
         now=status.now,
-        streams=[each for each in status.sources if isinstance(visit.graph.sources[each.name], StreamSource)],
+        streams=[each for each in status.sources if visit.graph.sources[each.name].is_stream],
     )
 
 
@@ -88,7 +87,7 @@ def start_sandbox(visit: Visit) -> Response:
 
 def _progress(visit: Visit, status: Status) -> _FirstSteps:
     graph = visit.graph
-    streams = [each for each in status.sources if isinstance(graph.sources[each.name], StreamSource)]
+    streams = [each for each in status.sources if graph.sources[each.name].is_stream]
     current = [model for model in status.models if model.state == "current"]
     return _FirstSteps(
         is_built=any(model.state != "not_built" for model in status.models),

@@ -35,7 +35,8 @@ def listing_panel(visit: Visit) -> Response:
 
 def page(visit: Visit, name: str) -> Response:
     source = _source(visit, name)
-    tabs = ["overview", *(["messages", "rejected"] if isinstance(source, KafkaSource) else ["data"]), "sql"]
+    has_messages = name in visit.graph.sources_of(KafkaSource)
+    tabs = ["overview", *(["messages", "rejected"] if has_messages else ["data"]), "sql"]
     return visit.render(
         "source.html",
         source=source,
@@ -96,7 +97,7 @@ def feed(visit: Visit, name: str) -> Response:
 def sample_file(graph: Graph, name: str) -> Path | None:
     """Never outside the sandbox: a click must not write to a real topic."""
     file = graph.settings.root / "sample_data" / f"{name}.jsonl"
-    can_feed = graph.settings.sandbox and isinstance(graph.sources[name], KafkaSource)
+    can_feed = graph.settings.sandbox and name in graph.sources_of(KafkaSource)
     return file if can_feed and file.is_file() else None
 
 

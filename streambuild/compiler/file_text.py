@@ -19,12 +19,12 @@ class Edit(NamedTuple):
 
 
 @dataclass(slots=True)
-class Passage:
+class FileText:
     text: str
     file: str
     problems: Problems
     # What this was made from, by which edits, and where each edit's text starts here.
-    parent: "Passage | None" = None
+    parent: "FileText | None" = None
     edits: Sequence[Edit] = ()
     starts: Sequence[int] = ()
     # How many errors have been reported on it.
@@ -32,7 +32,7 @@ class Passage:
     # Filled on first use, and only for the whole file.
     line_starts: Sequence[int] = ()
 
-    def edited(self, edits: Iterable[Edit]) -> "Passage":
+    def edited(self, edits: Iterable[Edit]) -> "FileText":
         """The edits are in order and do not overlap."""
         edits = list(edits)
         pieces, starts = [], []
@@ -42,24 +42,24 @@ class Passage:
             starts.append(length + edit.start - position)
             position, length = edit.end, starts[-1] + len(edit.text)
         text = "".join([*pieces, self.text[position:]])
-        return Passage(text, self.file, self.problems, self, edits, starts)
+        return FileText(text, self.file, self.problems, self, edits, starts)
 
-    def cut(self, start: int, end: int | None = None) -> "Passage":
-        return Passage(self.text[start:end], self.file, self.problems, self, [Edit(0, start, "")], [0])
+    def slice(self, start: int, end: int | None = None) -> "FileText":
+        return FileText(self.text[start:end], self.file, self.problems, self, [Edit(0, start, "")], [0])
 
     def locate(self, offset: int) -> tuple[int, int, str | None]:
         """The line and column in the file, and the author of the text there if it was written in."""
-        passage, author = self, None
-        while passage.parent:
-            if index := bisect_right(passage.starts, offset):
-                edit = passage.edits[index - 1]
-                beyond = offset - passage.starts[index - 1] - len(edit.text)
+        file_text, author = self, None
+        while file_text.parent:
+            if index := bisect_right(file_text.starts, offset):
+                edit = file_text.edits[index - 1]
+                beyond = offset - file_text.starts[index - 1] - len(edit.text)
                 offset, author = (edit.end + beyond, author) if beyond >= 0 else (edit.start, edit.author)
-            passage = passage.parent
-        if not passage.line_starts:
-            passage.line_starts = [0, *accumulate(len(line) + 1 for line in passage.text.split("\n"))]
-        line = bisect_right(passage.line_starts, offset)
-        return line, offset - passage.line_starts[line - 1] + 1, author
+            file_text = file_text.parent
+        if not file_text.line_starts:
+            file_text.line_starts = [0, *accumulate(len(line) + 1 for line in file_text.text.split("\n"))]
+        line = bisect_right(file_text.line_starts, offset)
+        return line, offset - file_text.line_starts[line - 1] + 1, author
 
     def line(self, offset: int) -> int:
         return self.locate(offset)[0]

@@ -1,0 +1,167 @@
+"""The questions that every kind of source answers. The defaults suit a plain table, `raw__<name>`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
+
+from streambuild.catalog import Column
+from streambuild.project import values
+from streambuild.project.schema import Invalid, Record, Rule
+from streambuild.project.sources.entry import Entry
+from streambuild.sql import mocks, names
+from streambuild.sql.ddl import Ddl
+from streambuild.sql.query import RefType
+
+COMMON_KEYS: dict[str, Rule] = {"name": values.plain_name, "kind": values.text}
+
+
+class Objection(NamedTuple):
+    message: str
+    hint: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaseSource(ABC):
+    # Its `kind` in a source file, and the keys that it takes there.
+    kind: ClassVar[str]
+    keys: ClassVar[Record]
+    # Whether rows keep arriving and can be replayed. Such a kind derives from BaseStream.
+    is_stream: ClassVar[bool] = False
+
+    name: str
+    file: str
+    line: int
+
+    @classmethod
+    @abstractmethod
+    def read(cls, entry: Entry, found: dict[str, Any]) -> Self | None:
+        """From the valid keys of an entry. Any mistake is reported on the entry."""
+
+    @property
+    @abstractmethod
+    def origin(self) -> str:
+        """What it reads, such as a topic or a path."""
+
+    @abstractmethod
+    def manifest(self, database: str | None) -> dict[str, Any]:
+        """What the manifest says of it, beside its kind, file and origin."""
+
+    @abstractmethod
+    def listing(self, ddl: Ddl) -> str:
+        """Readable DDL, as a first build sends it, less marks and secrets."""
+
+    @property
+    def relation(self) -> str:
+        """The table that holds its rows."""
+        return names.raw(self.name)
+
+    @property
+    def stream(self) -> str:
+        """The table to which the views of the models that it drives are attached."""
+        return self.relation
+
+    @property
+    def known_columns(self) -> Sequence[Column]:
+        """Empty where only the warehouse knows them."""
+        return ()
+
+    @property
+    def replay_columns(self) -> frozenset[str]:
+        """Those, such as `_replay_timestamp`, that it offers to a model."""
+        return frozenset()
+
+    @property
+    def refresh_schedule(self) -> str | None:
+        """Set if a model that it drives runs its whole query on a schedule, and not on each insert."""
+        return None
+
+    @property
+    def project_files(self) -> tuple[Path, ...]:
+        """Those that hold its rows."""
+        return ()
+
+    def listed_rows(self, ddl: Ddl, *, drives: bool) -> str:
+        """What stands for it in the readable DDL of a model."""
+        return ddl.name(self.relation)
+
+    def mocked_rows(self, rows: str, given: Sequence[str] | None) -> str:
+        """A test's SELECT, made to look like its rows. `given` names the SELECT's columns, if known."""
+        return mocks.with_columns(rows, self.known_columns)
+
+    def read_secrets(self) -> Mapping[str, str]:
+        """Reads the environment, so it is called only on connect. Raises StreamBuildError."""
+        return {}
+
+    def in_sandbox(self, broker: str) -> Self:
+        return self
+
+    def objection_to_table(self, ref_type: RefType | None, virtual_pipeline: str | None) -> Objection | None:
+        """Why a table model cannot read it in this way. With no `ref_type`, it would drive the model."""
+        return None
+
+    def objection_to_reading(self, model: str, ref_type: RefType | None, *, merged: bool) -> Objection | None:
+        """Why a table model cannot read `model`, which it drives. `merged` reads see each key once."""
+        return None
+
+    def objection_to_audit(self) -> Objection | None:
+        return None
+
+
+@dataclass(frozen=True)
+class Freshness:
+    """Seconds since the last arrival."""
+
+    warn_after: int | None = None
+    error_after: int | None = None
+
+
+def _freshness(**limits: int) -> dict[str, int]:
+    if limits.get("warn_after", 0) > limits.get("error_after", float("inf")):
+        raise Invalid("has `warn_after` longer than `error_after`", "Swap them, or shorten `warn_after`.")
+    return limits
+
+
+FRESHNESS = Record({"warn_after": values.duration, "error_after": values.duration}, (), _freshness)
+
+
+def read_freshness(entry: Entry, found: Mapping[str, Any]) -> Freshness:
+    own = found.get("freshness", {})
+    merged = Freshness(**entry.configuration.table("defaults", "freshness") | own)
+    # An inherited limit gives way where it contradicts the source's own.
+    crossed = merged.error_after is not None and (merged.warn_after or 0) > merged.error_after
+    return Freshness(**own) if crossed else merged
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaseStream(BaseSource):
+    is_stream = True
+
+    # The `mode` of its `replay_boundary`.
+    mode: str
+    freshness: Freshness = Freshness()
+
+    @abstractmethod
+    def replay_seconds(self, mode: str | None = None) -> str:
+        """SQL for a stored row's replay time in seconds since 1970, in its own mode unless given one."""
+
+    @property
+    def time_column(self) -> str:
+        """The column in which a model hands on that time."""
+        return "_replay_timestamp"
+
+    @property
+    @abstractmethod
+    def arrival_order(self) -> tuple[str, ...]:
+        """Columns that sort its table by arrival. The first is a time."""
+
+    @property
+    def readable(self) -> str | None:
+        """SQL for the rows that models get, if its table also keeps messages that could not be read."""
+        return None
+
+    @property
+    @abstractmethod
+    def stored_times(self) -> frozenset[str]:
+        """The time columns that its table must have."""

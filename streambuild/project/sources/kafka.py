@@ -1,0 +1,275 @@
+"""`kind: kafka`: a topic whose messages StreamBuild lands in a table of its own."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from streambuild.catalog import Column
+from streambuild.errors import StreamBuildError
+from streambuild.project import kafka_security, values
+from streambuild.project.interpolation import read_now, read_together
+from streambuild.project.schema import Each, Invalid, Lazy, Record
+from streambuild.project.secrecy import is_secret
+from streambuild.project.sources.base import COMMON_KEYS, FRESHNESS, BaseStream, read_freshness
+from streambuild.project.sources.entry import Entry
+from streambuild.project.values import matching, one_of, plain_name, text
+from streambuild.sql import landing, mocks, names
+from streambuild.sql.ddl import Ddl
+from streambuild.sql.quoting import Scalar
+
+# The Kafka settings that decide which messages arrive. Each comes from a key of the source.
+IDENTITY_SETTINGS = {
+    "kafka_broker_list": "broker_list",
+    "kafka_topic_list": "topic",
+    "kafka_group_name": "consumer_group",
+    "kafka_format": "format",
+}
+
+
+# In a test's mock, either name of such a pair gives both columns.
+_TWINS = {f"kafka_{role}": f"_replay_{role}" for role in ("partition", "offset", "timestamp", "landed_at")}
+_TWINS |= {replay: kafka for kafka, replay in _TWINS.items()}
+
+
+def _landing_ttl(duration: int, cap_at: str | None = None, **_fixed: str) -> str:
+    moment = "ifNull(_replay_timestamp, _replay_landed_at)"
+    if cap_at:
+        moment = f"least({moment}, _replay_landed_at)"
+    units = (("DAY", 86400), ("HOUR", 3600), ("MINUTE", 60), ("SECOND", 1))
+    unit, seconds = next(unit for unit in units if duration % unit[1] == 0)
+    return f"toDateTime({moment}) + INTERVAL {duration // seconds} {unit}"
+
+
+def _broker_list(value: Any) -> str:
+    parts = value if isinstance(value, list) else text(value).split(",")
+    brokers = [text(part) for part in parts]
+    if not brokers or not all(re.fullmatch(r"(\w+://)?[\w.:\[\]-]+", broker) for broker in brokers):
+        raise Invalid(
+            "must list brokers as host:port", "Separate them by commas; credentials go in `settings`."
+        )
+    return ",".join(brokers)
+
+
+BROKERS = Lazy(_broker_list)
+RETENTION = Record(
+    {
+        "duration": values.lifetime,
+        "timestamp": one_of("broker"),
+        "fallback": one_of("landed"),
+        "cap_at": one_of("landed"),
+    },
+    required=("duration",),
+    build=_landing_ttl,
+    optional=True,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class KafkaSource(BaseStream):
+    kind = "kafka"
+    keys = Record(
+        {
+            **COMMON_KEYS,
+            "broker_list": BROKERS,
+            "topic": matching(
+                r"[A-Za-z0-9._-]{1,249}",
+                "is not the name of one Kafka topic",
+                "Use letters, digits, `.`, `_` and `-`. Each topic needs a source of its own.",
+            ),
+            "consumer_group": text,
+            "format": one_of("JSONAsString"),
+            "ttl": values.expression,
+            "retention": RETENTION,
+            "settings": Each(Lazy(values.scalar), key=plain_name),
+            "replay_boundary": Record({"mode": one_of("offsets", "timestamp", "landed_at")}, ("mode",)),
+            "freshness": FRESHNESS,
+        },
+        required=("topic", "replay_boundary"),
+    )
+
+    broker_list: str
+    topic: str
+    # As written, without the database suffix.
+    consumer_group: str | None = None
+    format: str = "JSONAsString"
+    # From `ttl`, `retention` or a project default.
+    ttl: str | None = None
+    # Holds no secret; those are named in `secret_keys`.
+    settings: Mapping[str, Scalar] = field(default_factory=dict)
+    secret_keys: tuple[str, ...] = ()
+    # Reads the environment, so it is called only on connect; raises StreamBuildError.
+    secrets: Callable[[], Mapping[str, str]] = field(default=dict, repr=False, compare=False)
+
+    @classmethod
+    def read(cls, entry: Entry, found: dict[str, Any]) -> Self | None:
+        if entry.written.get("name") is None and "topic" in found:
+            _name_by_macro(entry, found["topic"])
+        if "ttl" in found and "retention" in found:
+            entry.refuse(
+                ("ttl",), "and `retention` exclude each other", "Keep one: retention compiles to a TTL."
+            )
+        brokers = _brokers(entry, found)
+        settings, secrets = _kafka_settings(entry, found.get("settings", {}))
+        if entry.failures or not (brokers and entry.name):
+            return None
+        if group := found.get("consumer_group"):
+            other = entry.claims.setdefault((brokers, found["topic"], group), entry.name)
+            if other != entry.name:
+                hint = "Each would get only some of the partitions. Give each its own group."
+                entry.refuse(
+                    ("consumer_group",), f"reads the same topic as `{other}` in the same group", hint
+                )
+        inherited = entry.configuration.table("defaults", "sources", "kafka").get("retention")
+        inherited = inherited or entry.configuration.table("defaults").get("managed_source_ttl")
+        return cls(
+            **entry.declared,
+            broker_list=brokers,
+            topic=found["topic"],
+            mode=found["replay_boundary"]["mode"],
+            consumer_group=found.get("consumer_group"),
+            ttl=found.get("ttl", found.get("retention", inherited)) or None,
+            settings=settings,
+            secret_keys=tuple(secrets),
+            secrets=lambda: {key: str(value) for key, value in read_together(secrets).items()},
+            freshness=read_freshness(entry, found),
+        )
+
+    def group(self, database: str) -> str:
+        stem = self.consumer_group or f"streambuild_{self.name}_{self.name}"
+        return f"{stem}_{database.replace('-', '_')}"
+
+    def identity(self, group: str) -> dict[str, str]:
+        """The engine settings that decide which messages arrive."""
+        return {
+            "kafka_broker_list": self.broker_list,
+            "kafka_topic_list": self.topic,
+            "kafka_group_name": group,
+            "kafka_format": self.format,
+        }
+
+    def engine_settings(self, group: str) -> dict[str, Scalar]:
+        """With a placeholder for each secret."""
+        hidden = {key: landing.hidden(self.name, key) for key in self.secret_keys}
+        return {**self.identity(group), **self.settings, **hidden}
+
+    @property
+    def origin(self) -> str:
+        return self.topic
+
+    def manifest(self, database: str | None) -> dict[str, Any]:
+        return {
+            "replay_boundary": self.mode,
+            "broker_list": self.broker_list,
+            "consumer_group": database and self.group(database),
+            "format": self.format,
+            "ttl": self.ttl,
+        }
+
+    def listing(self, ddl: Ddl) -> str:
+        consumer, settings = names.kafka(self.name), self.engine_settings(self.group(ddl.database))
+        statements = (
+            ddl.create_linked_table(consumer, landing.kafka_definition(settings)),
+            ddl.create_table(self.relation, landing.LANDING_COLUMNS, landing.landing_storage(self.ttl)),
+            ddl.create_feed(names.feed(self.name), self.relation, landing.ingest_select(ddl.name(consumer))),
+        )
+        return "\n".join(f"{statement};\n" for statement in statements)
+
+    @property
+    def known_columns(self) -> Sequence[Column]:
+        return landing.LANDING_COLUMNS
+
+    @property
+    def replay_columns(self) -> frozenset[str]:
+        return self.stored_times
+
+    def listed_rows(self, ddl: Ddl, *, drives: bool) -> str:
+        return landing.readable_rows(ddl.name(self.relation))
+
+    def mocked_rows(self, rows: str, given: Sequence[str] | None) -> str:
+        read_from = {
+            name: twin for name, twin in _TWINS.items() if given and name not in given and twin in given
+        }
+        # Models cast the broker's time to a type without NULL, so an omitted one must not be NULL.
+        times = {column.name: "DateTime64(3)" for column in self.known_columns if "DateTime64" in column.type}
+        return f"{mocks.with_columns(rows, self.known_columns, read_from, times)} WHERE {self.readable}"
+
+    def read_secrets(self) -> Mapping[str, str]:
+        return self.secrets()
+
+    def in_sandbox(self, broker: str) -> Self:
+        settings = {
+            name: value
+            for name, value in self.settings.items()
+            if not kafka_security.is_security_setting(name)
+        }
+        return replace(self, broker_list=broker, settings=settings, secret_keys=(), secrets=dict)
+
+    def replay_seconds(self, mode: str | None = None) -> str:
+        return landing.landed_seconds(mode or self.mode)
+
+    @property
+    def time_column(self) -> str:
+        return "_replay_landed_at" if self.mode == "landed_at" else "_replay_timestamp"
+
+    @property
+    def arrival_order(self) -> tuple[str, ...]:
+        return ("_replay_landed_at", "_replay_offset")
+
+    @property
+    def readable(self) -> str:
+        return landing.READABLE
+
+    @property
+    def stored_times(self) -> frozenset[str]:
+        return frozenset({"_replay_timestamp", "_replay_landed_at"})
+
+
+def _name_by_macro(entry: Entry, topic: str) -> None:
+    macro = entry.configuration.table("defaults", "sources", "kafka").get("naming_macro")
+    if macro is None:
+        return entry.refuse((), "needs `name`", "Add `name`, or set `defaults.sources.kafka.naming_macro`.")
+    try:
+        name = entry.name_source(entry.configuration.settings, macro, topic)
+        entry.name = values.plain_name(name)
+    except Invalid as invalid:
+        entry.refuse((), f"is named {name!r} by the macro `{macro}`, which {invalid.message}", invalid.hint)
+    except StreamBuildError as error:
+        for cause in error.diagnostics:
+            reason = f"{cause.location}: {cause.message}" if cause.file else cause.message
+            entry.refuse((), f"cannot be named by the macro `{macro}`: {reason.rstrip('.')}", cause.hint)
+    return None
+
+
+def _brokers(entry: Entry, found: dict[str, Any]) -> str | None:
+    configuration = entry.configuration
+    inherited = configuration.project.written("defaults", "kafka_broker_list")
+    if entry.written.get("broker_list") is None and inherited is None:
+        hint = (
+            f"Add `broker_list`, or set `kafka_broker_list` under [defaults] in {configuration.project.file}."
+        )
+        entry.refuse((), "names no broker", hint)
+    listed = found.get("broker_list", configuration.table("defaults").get("kafka_broker_list"))
+    sandbox = configuration.settings.sandbox
+    # The sandbox puts its own broker in place of this one.
+    return read_now(listed, may_be_missing=sandbox) or ("sandbox" if sandbox else None)
+
+
+def _kafka_settings(entry: Entry, written: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    settings, secrets = {}, {}
+    project = entry.configuration.settings
+    for key, value in written.items():
+        try:
+            kafka_security.check_name(key)
+            if owner := IDENTITY_SETTINGS.get(key.lower()):
+                raise Invalid("may not be set here", f"Use the source's own `{owner}` key.")
+            if is_secret(key):
+                secrets[key] = value
+            elif (value := read_now(value, may_be_missing=project.sandbox)) is not None:
+                settings[key] = kafka_security.checked_value(key, values.setting(value), project.root)
+        except Invalid as invalid:
+            entry.refuse(("settings", key), invalid.message, invalid.hint)
+    if settings.get("kafka_handle_error_mode", "stream") != "stream":
+        hint = "Remove it. In any other mode, a message that cannot be read would not land."
+        entry.refuse(("settings", "kafka_handle_error_mode"), "must be `stream`", hint)
+    return settings, secrets

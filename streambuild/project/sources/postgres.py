@@ -1,0 +1,129 @@
+"""`kind: postgres`: a table in PostgreSQL, which the models that it drives copy on a schedule."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from streambuild.errors import Diagnostic, ProjectError
+from streambuild.project import values
+from streambuild.project.connection import HOST
+from streambuild.project.schema import Invalid, Record
+from streambuild.project.sources.base import (
+    COMMON_KEYS,
+    BaseSource,
+    Objection,
+)
+from streambuild.project.sources.entry import Entry
+from streambuild.project.values import flag, matching, text
+from streambuild.sql import landing
+from streambuild.sql.ddl import Ddl
+from streambuild.sql.query import RefType
+
+
+def _refresh(value: Any) -> str:
+    pattern = r"([1-9][0-9]{0,5})\s+(SECOND|MINUTE|HOUR|DAY|WEEK|MONTH|YEAR)S?"
+    if not (match := re.fullmatch(pattern, text(value).upper())):
+        raise Invalid("must be an interval", "Write a number and a unit, such as `5 MINUTE` or `1 HOUR`.")
+    return f"{match[1]} {match[2]}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PostgresSource(BaseSource):
+    kind = "postgres"
+    keys = Record(
+        {
+            **COMMON_KEYS,
+            "host": HOST,
+            "port": values.port,
+            "database": text,
+            "table": text,
+            "user": text,
+            "password_env": matching(
+                r"[A-Za-z_][A-Za-z0-9_]*",
+                "must be the name of an environment variable",
+                "Write the name alone, such as PG_PASSWORD, and keep the password out of this file.",
+            ),
+            "refresh": _refresh,
+            "append": flag,
+        },
+        required=("name", "host", "database", "table", "user", "refresh"),
+    )
+
+    host: str
+    port: int = 5432
+    database: str
+    table: str
+    user: str
+    password_env: str | None
+    # A checked interval, such as `5 MINUTE`.
+    refresh: str
+    append: bool = True
+
+    @classmethod
+    def read(cls, entry: Entry, found: dict[str, Any]) -> Self | None:
+        found.setdefault("password_env", None)
+        return None if entry.failures else cls(**found | entry.declared)
+
+    @property
+    def arguments(self) -> str:
+        """For the engine and the table function, with a placeholder for the password."""
+        password = landing.hidden(self.name, "password")
+        return landing.postgres_arguments(
+            self.host, self.port, self.database, self.table, self.user, password
+        )
+
+    @property
+    def origin(self) -> str:
+        return f"{self.database}.{self.table}"
+
+    def manifest(self, database: str | None) -> dict[str, Any]:
+        return {"refresh": self.refresh, "append": self.append}
+
+    def listing(self, ddl: Ddl) -> str:
+        return ddl.create_linked_table(self.relation, f"ENGINE = PostgreSQL({self.arguments})") + ";\n"
+
+    @property
+    def refresh_schedule(self) -> str:
+        return f"EVERY {self.refresh}{' APPEND' if self.append else ''}"
+
+    def read_secrets(self) -> Mapping[str, str]:
+        variable = self.password_env
+        if variable and variable not in os.environ:
+            message = f"The source `{self.name}` takes its password from {variable}, which is not set."
+            hint = f"Set {variable} in the environment."
+            raise ProjectError([Diagnostic(message, self.file, self.line, hint=hint)])
+        return {"password": os.environ.get(variable or "", "")}
+
+    def objection_to_table(self, ref_type: RefType | None, virtual_pipeline: str | None) -> Objection | None:
+        if ref_type:
+            return Objection(
+                f"`{self.name}` is in PostgreSQL, so it can only drive a model or be read by a view.",
+                "Copy it with a model that it drives, and join that model.",
+            )
+        if virtual_pipeline:
+            return Objection(
+                f"A model that PostgreSQL drives cannot be in the virtual pipeline `{virtual_pipeline}`.",
+                'Set mode = "direct" in its pipeline.toml.',
+            )
+        return None
+
+    def objection_to_reading(self, model: str, ref_type: RefType | None, *, merged: bool) -> Objection | None:
+        if ref_type is None:
+            return Objection(
+                f"`{model}` is refreshed from PostgreSQL, so it cannot drive a table model.",
+                'Join it with ref_type="reference", or read it in a `kind view` model.',
+            )
+        if self.append and not merged:
+            return Objection(
+                f"Each refresh appends to `{model}` again, so this would count rows twice.",
+                f"Set `append: false` on `{self.name}`, or give `{model}` "
+                "a ReplacingMergeTree engine and write FINAL here.",
+            )
+        return None
+
+    def objection_to_audit(self) -> Objection:
+        return Objection(
+            f"An audit cannot read `{self.name}`, which is in PostgreSQL.", "Read a model that it drives."
+        )
