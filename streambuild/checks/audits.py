@@ -43,7 +43,7 @@ class AuditResult:
 def run_audits(
     workspace: Workspace, selectors: Sequence[str] = (), *, force: bool = False
 ) -> list[AuditResult]:
-    """On the tables that readers see. `force` ignores warm-up."""
+    """Runs audits on the tables that readers see. `force` also runs those that are in their warm-up."""
     audits = workspace.compiled.audits
     if selectors:
         selected = select(workspace.compiled, selectors)
@@ -56,7 +56,7 @@ def run_audits(
 
 
 def audits_pass(results: Sequence[AuditResult]) -> bool:
-    """A database in which nothing is built has not passed."""
+    """Whether no audit failed. It is no pass if all were skipped because nothing is built."""
     outcomes = {result.outcome for result in results}
     return outcomes.isdisjoint({"failed", "error"}) and outcomes != {"not_built"}
 

@@ -17,14 +17,15 @@ from streambuild.errors import Diagnostic, Interrupted, Refused, StreamBuildErro
 # Text from files and messages must not steer the terminal.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _TRAILING_SPACES = 20
-# A command that acts on the warehouse. With `by`, it is somebody's run and no suggestion.
+# Finds a suggested command that acts on the warehouse. One that is followed by "by" describes somebody's run,
+# and is no suggestion.
 _SUGGESTION = re.compile(
     r"`streambuild (?:build|deployment|destroy|doctor|janitor|source|status|verify)\b[^`]*(?=`(?! by ))"
 )
 
 
 def styled(text: object, color: str | None = None, *, bold: bool = False, dim: bool = False) -> str:
-    """All text from outside passes through here."""
+    """Colours text and escapes its control characters. All text from files and servers must pass here."""
     safe = _CONTROLS.sub(lambda found: f"\\x{ord(found.group()):02x}", str(text))
     if os.environ.get("NO_COLOR") or not (color or bold or dim):
         return safe
@@ -32,7 +33,7 @@ def styled(text: object, color: str | None = None, *, bold: bool = False, dim: b
 
 
 def pasteable(advice: str) -> str:
-    """Gives each suggested command this one's target, without which it would act on the default one."""
+    """Adds the present command's target options to each suggested command, so that both act on one target."""
     context = click.get_current_context(silent=True)
     flags = context.meta.get("flags") if context else None
     return _SUGGESTION.sub(lambda found: f"{found.group()} {shlex.join(flags)}", advice) if flags else advice
@@ -47,7 +48,7 @@ def notify(text: str, color: str | None = None) -> None:
 
 
 def print_json(value: object, *, one_line: bool = False) -> None:
-    """Takes dataclasses too."""
+    """Prints a value as JSON. It may contain dataclasses."""
     click.echo(json.dumps(value, indent=None if one_line else 2, default=_as_json))
 
 
@@ -93,7 +94,7 @@ def _rendered(diagnostic: Diagnostic) -> str:
         gutter = f"{diagnostic.line:>5} | "
         excerpt = diagnostic.excerpt.rstrip("\r").replace("\t", " ")
         lines.append(styled(gutter, dim=True) + styled(excerpt))
-        # A long line is cut short, and the place may lie beyond the cut.
+        # A long line is shortened, so the column may lie beyond its end.
         if diagnostic.column and diagnostic.column <= len(excerpt) + _TRAILING_SPACES:
             margin = styled("| ".rjust(len(gutter)), dim=True)
             lines.append(margin + styled("^".rjust(diagnostic.column), color, bold=True))

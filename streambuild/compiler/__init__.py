@@ -1,1 +1,1 @@
-"""Project -> Graph, offline."""
+"""Compiles a Project into a Graph, without contacting any server."""

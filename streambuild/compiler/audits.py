@@ -53,7 +53,7 @@ def _uses(draft: ModelDraft) -> Iterator[tuple[KeyPath, Tagged, str | None]]:
 class _Audits:
     reader: Reader
     names: Namespace
-    # None for one whose file has a mistake.
+    # The generic audits by name. The value is None if the template's file has a mistake.
     templates: dict[str, Template | None] = field(default_factory=dict)
     found: dict[str, Audit] = field(default_factory=dict)
     unnamed: Counter[str] = field(default_factory=Counter)

@@ -17,7 +17,7 @@ from streambuild.sql.lexer import SqlSyntaxError, Token, nest, scan_within_limit
 from streambuild.sql.query import Query
 from streambuild.sql.references import query_of
 
-# Lexing this much takes long enough to be worth watching the nesting on the way.
+# A body this long is slow to lex, so its nesting is checked while lexing, to refuse it early.
 _LONG_BODY = 100_000
 
 
@@ -63,7 +63,7 @@ class Reader:
     problems: Problems
 
     def blocks(self, file: str, keyword: str) -> Iterator[Block]:
-        """Those before the first syntax error."""
+        """The file's blocks that start with `keyword`, up to the first syntax error."""
         text = read_text(self.settings.root, file, self.problems)
         if text is None:
             return

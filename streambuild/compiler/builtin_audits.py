@@ -52,7 +52,7 @@ BUILT_INS = {
 
 
 def built_in_query(audit: str, given: Mapping[str, Any], columns: tuple[Column, ...], to_source: bool) -> str:
-    """Only `not_null` objects to a NULL."""
+    """The SELECT of a built-in audit. Only `not_null` treats a NULL as a violation."""
     model = f"__ref({literal(given['model'])})"
     if audit == "unique":
         keys = [identifier(name) for name in given.get("columns") or [given["column"]]]
@@ -60,7 +60,7 @@ def built_in_query(audit: str, given: Mapping[str, Any], columns: tuple[Column, 
         listed = ", ".join(keys)
         repeated = f"GROUP BY {listed} HAVING _rows > 1"
         return f"SELECT {listed}, count() AS _rows FROM {model} WHERE {present} {repeated}"
-    # A state is binary, and of no use in a sample of failing rows.
+    # An aggregate state is binary, and of no use in a sample of failing rows.
     shown = [identifier(column.name) for column in columns if base_type(column.type) != "AggregateFunction"]
     return f"SELECT {', '.join(shown) or 1} FROM {model} WHERE {_violation(audit, given, columns, to_source)}"
 

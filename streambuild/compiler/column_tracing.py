@@ -20,7 +20,7 @@ class _Scope:
     outer: "_Scope | None"
     ctes: dict[str, Node] = field(default_factory=dict)
     aliases: dict[str, Node] = field(default_factory=dict)
-    # Of the aliases, those from WITH, which subqueries see too.
+    # The aliases that come from WITH. Subqueries can see these too.
     shared: set[str] = field(default_factory=set)
     # By alias: a table's name, or the branches of a subquery.
     tables: "dict[str, str | list[_Scope]]" = field(default_factory=dict)
@@ -30,7 +30,7 @@ class _Scope:
 
 class Tracer:
     def __init__(self, known: Mapping[str, Sequence[str]]) -> None:
-        """`known` gives each table's columns; none where they are unknown."""
+        """`known` gives each table's columns. The list is empty where they are unknown."""
         self._known = known
         self._entered: set[int] = set()
 
@@ -97,7 +97,7 @@ class Tracer:
         return found
 
     def _path(self, scope: _Scope, parts: list[str]) -> Origins:
-        """`a.b` is a table's column, a column so named, or a field of the column `a`."""
+        """Traces `a.b`: a column of the table `a`, a column named `a.b`, or a field of the column `a`."""
         if len(parts) > 1 and parts[0] in scope.tables:
             tables, parts = [scope.tables[parts[0]]], parts[1:]
         elif len(parts) > 1 and any(self._has(table, ".".join(parts)) for table in scope.tables.values()):
@@ -167,7 +167,7 @@ def _outwards(scope: _Scope | None) -> Iterator[_Scope]:
 
 
 def _own(expression: Node) -> Iterator[Node]:
-    """Its nodes, down to its subqueries but not into them."""
+    """The expression's nodes, without those inside its subqueries."""
     return expression.walk(prune=lambda node: isinstance(node, exp.Query))
 
 
@@ -176,7 +176,7 @@ def _names(scope: _Scope) -> list[str]:
 
 
 def _starred(scope: _Scope) -> list[str | list[_Scope]]:
-    """The tables whose columns a star hands on."""
+    """The tables whose columns the SELECT passes on with a star."""
     return [
         table
         for output in scope.select.expressions

@@ -24,7 +24,7 @@ def single_select(body: Body) -> Select | None:
 
 
 def read_columns(file_text: FileText, select: Select) -> tuple[list[Column], list[Output]]:
-    """A column for each sound output, and every output."""
+    """Returns the columns of the valid outputs, and all outputs, valid or not."""
     columns: dict[str, Column] = {}
     outputs = []
     for tokens in select.outputs:
@@ -46,7 +46,7 @@ def read_columns(file_text: FileText, select: Select) -> tuple[list[Column], lis
 
 
 def report_missing_commas(file_text: FileText, select: Select) -> None:
-    """Two outputs that run together read as one. This explains an error about the one that is lost."""
+    """Reports a missing comma between outputs. Without it, two outputs read as one and a column is lost."""
     for tokens in select.outputs:
         for keyword, name, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
             if keyword.key == "AS" and after.kind != "symbol":
@@ -73,7 +73,7 @@ def _check_precedence(file_text: FileText, tokens: list[Token], output: Output) 
             return
         tokens = list(tokens[0].inner)
     operator = loose_operator(output.expression)
-    # `not(x)::UInt8` casts x, but gives the type that it names all the same.
+    # `not(x)::UInt8` casts only x, but its result is a UInt8 all the same.
     if operator and [token.key for token in output.expression] + [output.type] != ["NOT", "(", "UInt8"]:
         written = " ".join(file_text.text[output.expression[0].start : output.expression[-1].end].split())
         hint = f"Bracket the expression: `({written if len(written) < 60 else '...'})::{output.type}`."

@@ -25,7 +25,7 @@ _MODEL_FOLDERS = ("pipelines", "macros", "audits", "tests")
 
 
 def compile_project(root: Path, overrides: Overrides) -> Graph:
-    """Offline. Raises ProjectError."""
+    """Compiles without contacting any server. Raises ProjectError with every mistake that it finds."""
     problems = Problems(root)
     with loaded_macros(root, problems) as macros:
         project = load_project(root, overrides, problems, macros.name_source)
@@ -46,7 +46,11 @@ def compile_project(root: Path, overrides: Overrides) -> Graph:
 
 
 def compile_for_recovery(root: Path, overrides: Overrides) -> Graph:
-    """The whole project or, while some SQL is broken, the settings and sources that lead to the warehouse."""
+    """Compiles the project. If its SQL or macros are broken, returns only the settings and sources.
+
+    Those are enough to reach the warehouse, so commands such as `status` and `deployment rollback` still
+    work.
+    """
     try:
         return compile_project(root, overrides)
     except ProjectError as error:
@@ -92,7 +96,8 @@ def _check_pipeline(
         )
         offset = next(reference.start for reference in model.query.references if reference.ref_type is None)
         names.drafts[model.name].file_text.error(message, offset, "Give each source a pipeline of its own.")
-    # With a model broken or disabled, having no source does not mean that there are only views.
+    # A pipeline may seem to have no source only because a model is broken or disabled. Its name is not
+    # checked then.
     if len(roots) == 1 or all(model and model.kind == "view" for model in members):
         _check_pipeline_name(pipeline, next(iter(roots), None), reader)
 

@@ -36,7 +36,7 @@ def check_direct_names(
 
 
 def _owners(models: list[Model], sources: Mapping[str, Source]) -> dict[str, str]:
-    """Each relation that the project creates or adopts, to its model or source."""
+    """Maps each relation that the project creates or adopts to its model or source."""
     owners: dict[str, str] = {}
     for name, source in sources.items():
         relations = (source.relation, source.stream, names.kafka(name), names.feed(name))
@@ -48,7 +48,10 @@ def _owners(models: list[Model], sources: Mapping[str, Source]) -> dict[str, str
 
 
 def _is_table(table: TableName) -> bool:
-    """After IN, only a name with a prefix such as `tbl__` is surely no column."""
+    """Whether the name is surely a table.
+
+    After IN it may be a column, unless it has a prefix like `tbl__`.
+    """
     return table.is_certain or table.database is not None or "__" in table.name
 
 

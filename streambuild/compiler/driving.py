@@ -48,13 +48,13 @@ class Level:
 class DrivingPath:
     # Outermost first, and a first UNION branch before the others.
     levels: list[Level] = field(default_factory=list)
-    # The selects where the path ends, with the reference that each reads first, if any.
+    # The innermost SELECTs of the path, each with the reference that it reads first, if any.
     ends: list[tuple[Select, Reference | None]] = field(default_factory=list)
     # The tokens by which the path enters each CTE.
     entries: dict[Cte, list[Token]] = field(default_factory=dict)
 
     def second_reads(self, flat: Sequence[Token]) -> Iterator[Token]:
-        """Where the query reads one of the path's CTEs again, off the path."""
+        """The places outside the path where the query reads one of the path's CTEs again."""
         entries = {token for tokens in self.entries.values() for token in tokens}
         names = {cte.name.text for cte in self.entries}
         for before, token in pairwise(flat if names else ()):
@@ -84,7 +84,7 @@ def follow(query: Query, top: Select, outputs: list[Output]) -> DrivingPath:
 
 
 def find_driving(body: Body, path: DrivingPath) -> str | None:
-    """The driving input's name, after reporting whatever breaks the rules."""
+    """Returns the driving input's name, and reports any breach of the rules for driving inputs."""
     file_text = body.file_text
     untyped = [reference for reference in body.query.references if reference.ref_type is None]
     first = path.ends[0][1] if path.ends else None
@@ -114,7 +114,7 @@ def find_driving(body: Body, path: DrivingPath) -> str | None:
 
 
 def refuse_table_reads(body: Body, path: DrivingPath) -> None:
-    """A materialized view reads an inserted block, which has none of a table's ways of being read."""
+    """Refuses PREWHERE, FINAL and SAMPLE on the driving input, which is an inserted block and not a table."""
     for level in path.levels:
         tables = level.select.tables
         modifiers = [*level.select.clauses.get("PREWHERE", ())[:1]]
@@ -130,7 +130,7 @@ def refuse_table_reads(body: Body, path: DrivingPath) -> None:
 
 
 def passed_times(body: Body, path: DrivingPath) -> tuple[str, ...]:
-    """The time columns that every level hands on unchanged. In doubt, a column is not passed."""
+    """The time columns that every level passes on unchanged. A doubtful column is left out."""
     times = {output.name for output in path.levels[0].outputs if output.type} & set(TIME_COLUMNS)
     if not times or len(path.ends) != 1 or any(_makes_up_rows(level.select) for level in path.levels):
         return ()
@@ -154,7 +154,7 @@ def _makes_up_rows(select: Select) -> bool:
 
 
 def _inputs_behind(names: set[str], level: Level, shadows: set[str]) -> set[str] | None:
-    """The columns of the level's leftmost table that its outputs `names` hand on."""
+    """The columns of the level's leftmost table that the outputs in `names` pass on."""
     outputs = {output.name: output for output in level.outputs}
     star = None in outputs and any(
         tokens[0].key == "*" for tokens in level.select.outputs if len(tokens) == 1
@@ -177,7 +177,7 @@ def _inputs_behind(names: set[str], level: Level, shadows: set[str]) -> set[str]
 
 
 def _time_columns(tokens: Sequence[Token], table: str | None) -> list[str]:
-    """The columns of an expression that does nothing but NULL handling; a blank for anything else."""
+    """The columns that an expression reads, if it only handles NULLs. Any other expression gives [""]."""
     tokens = unbracket(tokens)
     if (column := plain_column(tokens)) and (len(tokens) == 1 or unquote(tokens[0].text) == table):
         return [unquote(column.text)]

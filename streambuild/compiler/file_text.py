@@ -1,4 +1,4 @@
-"""Text from a project file that still knows its place there after being cut and rewritten."""
+"""Text from a project file that can still give its line and column there after slicing and editing."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
@@ -23,7 +23,7 @@ class FileText:
     text: str
     file: str
     problems: Problems
-    # What this was made from, by which edits, and where each edit's text starts here.
+    # The text that this one was made from, the edits that made it, and where each edit starts in this one.
     parent: "FileText | None" = None
     edits: Sequence[Edit] = ()
     starts: Sequence[int] = ()
@@ -33,7 +33,7 @@ class FileText:
     line_starts: Sequence[int] = ()
 
     def edited(self, edits: Iterable[Edit]) -> "FileText":
-        """The edits are in order and do not overlap."""
+        """The text with these edits applied. They must be in order, and must not overlap."""
         edits = list(edits)
         pieces, starts = [], []
         position = length = 0
@@ -48,7 +48,7 @@ class FileText:
         return FileText(self.text[start:end], self.file, self.problems, self, [Edit(0, start, "")], [0])
 
     def locate(self, offset: int) -> tuple[int, int, str | None]:
-        """The line and column in the file, and the author of the text there if it was written in."""
+        """The line and column in the file. If an edit put the text there, also that edit's `author`."""
         file_text, author = self, None
         while file_text.parent:
             if index := bisect_right(file_text.starts, offset):

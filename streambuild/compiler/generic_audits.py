@@ -27,7 +27,7 @@ argument = one_or_more(_item)
 @dataclass(frozen=True)
 class Template:
     file_text: FileText
-    # From its own header: defaults for each use.
+    # The keys of the template's own header, which are the defaults for each use of it.
     keys: Mapping[str, Any]
     holes: list[re.Match[str]]
     # Holes that stay as they are when no argument has their name, such as the start of a macro call.

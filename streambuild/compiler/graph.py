@@ -41,22 +41,23 @@ class Model:
     columns: tuple[Column, ...]
     # None for a view.
     storage: Storage | None
-    # The untyped input of a table model, and the source at the top of that chain.
+    # A table model's driving input, and the source at the top of that chain.
     driving: str | None
     source: str | None
-    # Covers kind, relation, query, columns and storage; blind to spacing, comments and keyword case.
+    # A digest of the kind, relation, query, columns and storage. It ignores spacing, comments and the case of
+    # keywords.
     fingerprint: str
     # The query has GROUP BY or an aggregate function on the path of its driving rows.
     aggregates: bool = False
-    # Of `_replay_timestamp` and `_replay_landed_at`, the outputs that hand on the driving input's
-    # column of that name as a DateTime or DateTime64, changed by nothing but NULL handling.
+    # Which of `_replay_timestamp` and `_replay_landed_at` the model passes on from its driving input. The
+    # output must have the same name, be a DateTime or DateTime64, and change nothing but NULLs.
     passed_times: tuple[str, ...] = ()
     replay_anchor: Literal["auto", "never"] = "auto"
     replay_policy: ReplayPolicy = field(default_factory=ReplayPolicy)
     replay_settings: Mapping[str, Scalar] = field(default_factory=dict)
     description: str = ""
     column_descriptions: Mapping[str, str] = field(default_factory=dict)
-    # Its own and its pipeline's.
+    # The model's own tags and its pipeline's.
     tags: tuple[str, ...] = ()
 
     @property
@@ -64,7 +65,7 @@ class Model:
         return tuple(dict.fromkeys(reference.name for reference in self.query.references))
 
     def line_at(self, offset: int) -> int:
-        """The line of the file behind an offset in `query.text`, allowing for macros."""
+        """The line of the file that an offset in `query.text` came from, allowing for expanded macros."""
         index = self.query.text.count("\n", 0, offset)
         return self.query_lines[index] if self.query_lines else self.query_line + index
 
@@ -90,7 +91,7 @@ class Audit:
 class Comparison:
     """Passes when two self-contained SELECTs give the same rows, in the columns that `expected` has."""
 
-    # The model, or `macro`.
+    # The name of the tested model, or `macro` in a macro test.
     name: str
     actual: str
     expected: str
@@ -120,15 +121,15 @@ class SqlTest:
 class Graph:
     settings: Settings
     sources: Mapping[str, Source]
-    # Enabled ones only. Every model comes after all of its inputs.
+    # Only enabled pipelines and models. Every model comes after all of its inputs.
     pipelines: Mapping[str, Pipeline]
     models: Mapping[str, Model]
     audits: tuple[Audit, ...] = ()
-    # Disabled model to its pipeline.
+    # Maps each disabled model to its pipeline.
     disabled: Mapping[str, str] = field(default_factory=dict)
     warnings: tuple[Diagnostic, ...] = ()
     tests: tuple[SqlTest, ...] = ()
-    # Why it has only settings and sources. See `compile_for_recovery`.
+    # If the graph has only settings and sources, the errors that caused that. See `compile_for_recovery`.
     errors: tuple[Diagnostic, ...] = ()
 
     @cached_property
@@ -149,7 +150,7 @@ class Graph:
         return readers
 
     def sources_of(self, kind: type[Kind]) -> dict[str, Kind]:
-        """For a feature that only one kind of source has, such as the offsets of a Kafka topic."""
+        """The sources of one kind, for a feature that only that kind has, such as Kafka's offsets."""
         return {name: source for name, source in self.sources.items() if isinstance(source, kind)}
 
     def downstream(self, names: Iterable[str]) -> set[str]:

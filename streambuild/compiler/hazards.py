@@ -70,7 +70,7 @@ def _warn_of_side_reads(body: Body, path: DrivingPath) -> None:
 
 
 def warn_of_outside_engine(block: Block, storage: Storage) -> None:
-    """Only a warning, so that a project with such a model can still be inspected and destroyed."""
+    """Warns of an engine that `build` refuses. An error would keep such a model from being destroyed."""
     if reason := why_engine_is_refused(storage):
         message, hint = reason
         block.whole.warn(

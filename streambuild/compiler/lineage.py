@@ -53,7 +53,7 @@ def model_lineage(graph: Graph, name: str) -> ModelLineage:
         ]
         for table, read in inputs.items()
     }
-    # Its warnings about syntax that it does not know would read as the project's.
+    # sqlglot warns of syntax that it does not know, which would look like a warning about the project.
     logging.getLogger("sqlglot").setLevel(logging.ERROR)
     try:
         tree = sqlglot.parse_one(_without_comments(model.query.render(bind)), dialect="clickhouse")
@@ -71,7 +71,7 @@ def model_lineage(graph: Graph, name: str) -> ModelLineage:
 
 
 def _without_comments(sql: str) -> str:
-    """sqlglot does not know all of ClickHouse's."""
+    """Removes the comments, because sqlglot does not know all of ClickHouse's kinds of comment."""
     tokens = tokenize(sql)
     return tokens[0].text + "".join(" " * (b.start > a.end) + b.text for a, b in pairwise(tokens))
 

@@ -18,7 +18,7 @@ _LONGEST_CYCLE_SHOWN = 12
 
 
 def link(names: Namespace) -> dict[str, Model]:
-    """Every model after its inputs, with its source filled in."""
+    """Returns the models, each after its inputs and with its source filled in."""
     sources = names.project.sources
     models: dict[str, Model] = {}
     for draft in _in_order(names.drafts):
@@ -49,7 +49,10 @@ def link(names: Namespace) -> dict[str, Model]:
 
 
 def _in_order(drafts: Mapping[str, ModelDraft]) -> list[ModelDraft]:
-    """Depth first, with a stack of its own since chains are long. Reports each edge that closes a cycle."""
+    """Sorts models after their inputs, and reports each reference that closes a cycle.
+
+    It keeps a stack of its own, because a long chain of models would exceed Python's recursion limit.
+    """
     ordered: dict[str, ModelDraft] = {}
     for first in drafts.values():
         stack = [(first, iter(first.model.query.references))]
@@ -133,7 +136,7 @@ def _check_ref_type(
     if model.kind == "view":
         draft.file_text.error("A view reads its inputs without ref_type.", offset, "Remove ref_type.")
         return
-    # The models of an adopted table are driven through a stream, so for them the table is another relation.
+    # An adopted table drives models through its relay, so a side reference to it does read the whole table.
     is_one_relation = isinstance(found, Model) or (found.is_stream and found.stream == found.relation)
     if found.name == model.driving and is_one_relation:
         message = (

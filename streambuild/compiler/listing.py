@@ -1,4 +1,4 @@
-"""Readable DDL for a source or model, as a first build creates it, less ownership marks and secrets."""
+"""Readable DDL for a source or model, as a first build creates it, but without marks and secrets."""
 
 from streambuild.compiler.graph import Graph, Model
 from streambuild.project.sources import Source

@@ -16,7 +16,7 @@ from streambuild.sql.outputs import Output
 from streambuild.sql.quoting import unquote
 from streambuild.sql.select import find_calls, has_window, is_subquery
 
-# The way to combine partial results of a function. Those that are not listed have none.
+# How the partial results of each function can be combined. Those of an unlisted function cannot.
 _WAYS = {
     **dict.fromkeys(["sum", "count", "sumWithOverflow", "sumKahan", "sumMappedArrays"], "sum"),
     **dict.fromkeys(["any", "anyLast", "any_value", "first_value", "last_value"], "any"),
@@ -121,7 +121,7 @@ def _merges(output: Output, way: str, storage: Storage) -> bool:
     family, type_text = storage.family, output.type or ""
     is_state = type_text.startswith("AggregateFunction(")
     if is_state and not storage.collapses:
-        # Where no engine merges states, their readers must, and that is exact too.
+        # If the engine does not merge the states, readers merge them, which is exact too.
         return True
     if family == "ReplacingMergeTree" and not is_state:
         return way == "any" or (way in ("max", "latest") and bool(_engine_columns(storage)))
@@ -196,7 +196,7 @@ def _on_merging_engine(storage: Storage) -> str:
 
 
 def _warn_of_unsummed_collections(file_text: FileText, outputs: list[Output], storage: Storage) -> None:
-    """With no aggregate in the query, it is the engine that should add up the rows."""
+    """Warns of numbers in arrays, maps and tuples where the query leaves the adding up to the engine."""
     key = _key_columns(storage)
     for output in outputs:
         stored, name = output.type or "", output.name or ""

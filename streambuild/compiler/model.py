@@ -41,7 +41,7 @@ class ModelDraft:
     file_text: FileText
     # False when outputs are missing from `model.columns`.
     all_columns: bool
-    # The body before its outputs were given aliases. The offsets of the next two refer to it.
+    # The body before its outputs were given aliases. The offsets in `path` and `tables_named` refer to it.
     body: Body
     path: DrivingPath
     tables_named: list[TableName]
@@ -154,7 +154,7 @@ def _unformatted_text(text: str) -> str:
 
 
 def _with_plain_references(body: Body) -> list[Token]:
-    """The body's tokens with each reference as one, so that its quotes and AS make no difference."""
+    """The body's tokens, with one token for each reference, so that its quotes and AS make no difference."""
     tokens: list[Token] = []
     position = 0
     for reference in body.query.references:

@@ -18,10 +18,10 @@ _MOST_SUGGESTIONS = 50
 class Namespace:
     project: Project
     problems: Problems
-    # Every model, whether sound, broken or disabled, to its file.
+    # The file of every model, whether it is valid, broken or disabled.
     files: dict[str, str] = field(default_factory=dict)
     drafts: dict[str, ModelDraft] = field(default_factory=dict)
-    # Disabled model to its pipeline.
+    # Maps each disabled model to its pipeline.
     disabled: dict[str, str] = field(default_factory=dict)
     _suggestions: dict[str, str | None] = field(default_factory=dict)
 
@@ -31,7 +31,7 @@ class Namespace:
                 self._taken(name, "a pipeline", source.file, source.line)
 
     def claim(self, name: str, file: str) -> bool:
-        """Whether the name was free for this model."""
+        """Takes the name for the model in `file`. If it is taken, reports that and returns False."""
         if name in self.files:
             self._taken(name, f"the model in {self.files[name]}", file)
         elif name in self.project.sources:
@@ -47,7 +47,11 @@ class Namespace:
         self.problems.error(f"The name `{name}` is already that of {owner}.", file, line, hint=hint)
 
     def resolve(self, reference: Reference, file_text: FileText) -> ModelDraft | Source | None:
-        """None after reporting why, unless the input's own mistake has been reported."""
+        """The model or source that a reference names.
+
+        If there is none, returns None and reports why, unless the input is only broken and its own mistake
+        has been reported.
+        """
         name, offset = reference.name, reference.start
         is_source = name in self.project.sources or name in self.project.broken
         if reference.function == "source" and is_source:

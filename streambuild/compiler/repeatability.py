@@ -1,4 +1,4 @@
-"""How far a query, run once over all of its input, must give the rows that it gave one insert at a time."""
+"""Works out whether a query gives the same rows over its whole input as it did one insert at a time."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -15,7 +15,7 @@ from streambuild.sql.references import parse_query
 from streambuild.sql.select import parse_selects
 from streambuild.sql.table_names import tables_named
 
-# Their result depends on the moment, the server, the block or a dictionary.
+# Functions whose result depends on the moment, the server, the block or a dictionary.
 _UNREPEATABLE = re.compile(
     r"(?i:now(64|InBlock\d*)?|today|yesterday|current_\w+|UTC_?timestamp|hostName|uptime|version)"
     r"|rand(32|64|om\w*|[A-Z]\w*)?|generate(UUIDv\d|ULID|SnowflakeID|SerialID)|dict[A-Z]\w*|joinGet\w*"
@@ -26,7 +26,7 @@ INPUT_ROWS = "_streambuild_input_rows"
 
 class Repeatability:
     def __init__(self, query: Query, unrepeatable_inputs: Collection[str] = ()) -> None:
-        """`unrepeatable_inputs` are the `unrepeatable` outputs of the query above it."""
+        """`unrepeatable_inputs` are the `unrepeatable` outputs of the model that drives this one."""
         self.query = query
         self._flat = tokenize(query.text)
         self._nested = nest(self._flat)
@@ -60,7 +60,7 @@ class Repeatability:
         return frozenset(found)
 
     def obstacle(self, *, keeps_one_row_per_key: bool) -> str | None:
-        """What makes the rows themselves depend on when, and in which batches, the input came."""
+        """Why it depends on timing or batching which rows the query gives. None if it does not."""
         in_outputs = {token for tokens in self._path.levels[0].select.outputs for token in flatten(tokens)}
         elsewhere = [token for token in self._flat if token not in in_outputs]
         if token := next(self._varying(elsewhere, self.unrepeatable), None):
@@ -80,7 +80,7 @@ class Repeatability:
 
     @cached_property
     def combining(self) -> Mapping[str | None, str | None]:
-        """Output to the function that puts its per-insert values together exactly, if there is one."""
+        """For each output, the function that combines its per-insert values exactly, if there is one."""
         known: dict[str | None, str | None] = {}
         for level in reversed(self._path.levels):
             for output in level.definitions:
@@ -90,7 +90,7 @@ class Repeatability:
         return known
 
     def uncast(self, columns: Collection[str]) -> Query:
-        """With these outputs in the types that they have before their casts."""
+        """The query, with the casts of these outputs removed."""
         text = self.query.text
         for tokens, output in reversed(
             list(zip(self._path.levels[0].select.outputs, self._outputs, strict=True))
@@ -101,7 +101,10 @@ class Repeatability:
         return parse_query(text)
 
     def counting(self) -> Query | None:
-        """With one more output, INPUT_ROWS: the rows behind each row. None where that cannot be added."""
+        """The query with one more output, INPUT_ROWS, which counts the input rows behind each row.
+
+        Returns None if an inner SELECT aggregates.
+        """
         top, *inner = self._path.levels
         if any(level.aggregates for level in inner):
             return None

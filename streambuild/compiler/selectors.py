@@ -23,7 +23,7 @@ def select(graph: Graph, selectors: Sequence[str]) -> set[str]:
 
 
 def split_selectors(graph: Graph, texts: Sequence[str], also_known: Collection[str] = ()) -> list[str]:
-    """At spaces and commas, unless they are part of a name."""
+    """Splits the texts into selectors at spaces and commas, unless those are part of a known name."""
     known = {*also_known, *graph.disabled, *graph.disabled.values()}
     known.update(*_matches(graph).values())
     selectors: list[str] = []
@@ -34,12 +34,12 @@ def split_selectors(graph: Graph, texts: Sequence[str], also_known: Collection[s
 
 
 def _composed(text: str) -> str:
-    """A shell completes a name from its file, whose accents may be stored apart."""
+    """Normalizes accents. A shell may complete a name from a file name that stores them separately."""
     return unicodedata.normalize("NFC", text)
 
 
 def _matches(graph: Graph) -> dict[str, dict[str, set[str]]]:
-    """By method, then by name."""
+    """What each selector matches, by method (such as `tag`) and then by name."""
     matches: dict[str, dict[str, set[str]]] = {
         "model": {name: {name} for name in graph.models},
         "pipeline": {name: set() for name in graph.pipelines},

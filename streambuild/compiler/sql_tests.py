@@ -67,7 +67,7 @@ class _Item:
 
     @property
     def columns(self) -> list[str] | None:
-        """None when the text does not name them all."""
+        """The names of the item's columns, or None if its text does not name them all."""
         outputs = parse_selects(self.tokens[-1].inner)[0].outputs
         names = [read_output(tokens).name if tokens else None for tokens in outputs]
         return None if None in names or self.tokens[1].key == "(" else [name for name in names if name]
@@ -82,7 +82,7 @@ class _Test:
         self.inputs: dict[str, Model | Source] = {}
 
     def compile(self, name: str, of_macros: bool) -> SqlTest | None:
-        """None for a test of a disabled model, as for one with a mistake."""
+        """The compiled test, or None if it has a mistake or tests a disabled model."""
         self._read_items()
         mentioned = [item.subject for item in self.items.values() if item.role == "__expected__"]
         mentioned += [reference.name for reference in self.body.query.references]
@@ -197,7 +197,10 @@ class _Test:
         return self._assemble(item, *self._with_helpers(item))
 
     def _with_helpers(self, item: _Item) -> tuple[str, list[str]]:
-        """The item's rows, and the inputs that they read. Helpers stay inside, out of the models' sight."""
+        """A SELECT of the item's rows, and the inputs that it reads.
+
+        The test's ordinary CTEs are nested inside that SELECT, so that the models cannot see them.
+        """
         needed = reachable([item.name], {name: each.mentions for name, each in self.items.items()})
         items = [each for name, each in self.items.items() if name in needed]
         texts = ",\n".join(self._render(_part(self.body.query, each)) for each in items)
@@ -205,7 +208,7 @@ class _Test:
         return f"WITH {texts}\nSELECT * FROM {identifier(item.name)}", inputs
 
     def _assemble(self, case: _Item, select: str, inputs: Sequence[str]) -> str:
-        """Puts before the SELECT a CTE for each input that it needs, directly or not."""
+        """Adds a CTE before the SELECT for each input that it needs, directly or through other inputs."""
         ctes: dict[str, str] = {}
         started: dict[str, str] = {}
         pending = [(name, False) for name in reversed(inputs)]

@@ -25,7 +25,7 @@ _NEVER = "toDateTime(4294967295)"
 class StorageReader:
     block: Block
     keys: Mapping[str, Any]
-    # Output name to type. None when the outputs could not all be read, so that none is called missing.
+    # The type of each output. None if some outputs could not be read, so that no column is called missing.
     types: Mapping[str, str] | None
 
     def read(self, pipeline: Pipeline) -> Storage:

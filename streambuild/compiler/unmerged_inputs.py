@@ -34,7 +34,8 @@ def warn_of_counted_versions(draft: ModelDraft, models: Mapping[str, Model]) -> 
 def _warn_of_driving_versions(draft: ModelDraft, models: Mapping[str, Model]) -> None:
     """A model gets each row as it is inserted into its parent, before any merge."""
     parent = models.get(draft.model.driving or "")
-    # Models in between hand each version on. The bound ends a cycle, which is reported elsewhere.
+    # The models in between pass each version on. The loop is bounded in case of a cycle, which is reported
+    # elsewhere.
     for _ in models:
         if not (parent and parent.storage) or parent.storage.collapses or parent.aggregates:
             break
@@ -89,7 +90,7 @@ def _first_to_aggregate(path: DrivingPath) -> Level | None:
 
 
 def _call_of(level: Level, functions: frozenset[str]) -> Token | None:
-    """The first call of one of these that a repeated row would change."""
+    """The first call of one of `functions` whose result a repeated row would change."""
     flat = flatten(level.select.tokens)
     for call in level.calls:
         text = call.name.text

@@ -29,7 +29,10 @@ CONNECTION: dict[str, Rule] = {
 def read_connections(
     root: Path, target: str, shards: Sequence[Mapping[str, Any]], overrides: Overrides
 ) -> tuple[Connection, ...]:
-    """`shards` holds what the files say for each one; the environment and the flags go on top."""
+    """One connection for each shard.
+
+    `shards` has the files' values, which the environment and flags override.
+    """
     above = _above_files(overrides)
     layered = [{**shard, **above} for shard in shards]
     read = read_together({(n, key): value for n, shard in enumerate(layered) for key, value in shard.items()})
@@ -67,7 +70,7 @@ def _connection(root: Path, target: str, keys: dict[str, Any]) -> Connection:
             f"Target `{target}` names no ClickHouse host.",
             f"Set `host` under [targets.{target}.connection], pass --host, or try it with --sandbox.",
         )
-    # Whoever names a certificate does not expect the password to travel in the clear.
+    # `ca_cert` implies TLS, because whoever sets it does not expect the password to travel unencrypted.
     keys.setdefault("secure", "ca_cert" in keys)
     keys.setdefault("port", 8443 if keys["secure"] else 8123)
     if "ca_cert" in keys:

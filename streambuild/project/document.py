@@ -52,7 +52,7 @@ class Document:
 
 
 def leaves(value: Any) -> Iterator[tuple[KeyPath, Any]]:
-    """Each value that holds no other, with its path. Stops one level below the depth limit."""
+    """Every innermost value, with its path. It goes no deeper than one level past the depth limit."""
     pending: list[tuple[KeyPath, Any]] = [((), value)]
     while pending:
         path, value = pending.pop()

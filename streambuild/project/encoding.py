@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 # UTF-32 comes first, because its little-endian mark starts with that of UTF-16.
 _UNICODE = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be", "utf-8")
-# Without a mark, these show in the zero bytes of ASCII letters.
+# Without a byte order mark, each of those encodings shows in the zero bytes of its ASCII letters.
 _UNMARKED = (rb"[^\0]\0\0\0", rb"\0\0\0[^\0]", rb"[^\0]\0[^\0]\0", rb"\0[^\0]\0[^\0]")
 _LINE_OF_UTF8 = r"(?m)^[\0-\t\v-\x7f]*+[^\0-\x7f\udc80-\udcff][^\n\udc80-\udcff]*+$"
 _BLOCK = 1 << 20

@@ -73,7 +73,7 @@ def find_files(root: Path, directory: str, suffix: str, problems: Problems) -> l
 
 
 def with_suffix(files: list[str], suffix: str, problems: Problems) -> list[str]:
-    """Those that end in `suffix`, with a warning for each that nearly does."""
+    """The files that end in `suffix`. Warns of each that nearly does, such as `x.SQL` or `x.sql.txt`."""
     found = []
     for file in files:
         if file.endswith(suffix):
@@ -85,7 +85,7 @@ def with_suffix(files: list[str], suffix: str, problems: Problems) -> list[str]:
 
 
 def walk(root: Path, directory: str, problems: Problems) -> list[str]:
-    """Every file under the directory, sorted. A folder that links lead to twice is read once."""
+    """Every file under the directory, sorted. A folder is read once, even if several links lead to it."""
     files: list[str] = []
     seen: set[str] = set()
     folders: list[tuple[str, str | None]] = [(directory, None)]
@@ -113,7 +113,10 @@ def walk(root: Path, directory: str, problems: Problems) -> list[str]:
 
 
 def entries(root: Path, directory: str, problems: Problems) -> list[os.DirEntry[str]]:
-    """What one folder holds, sorted and less editor litter; nothing if there is no such folder."""
+    """One folder's entries, sorted, without hidden files and editors' backups.
+
+    Empty if there is no folder.
+    """
     try:
         with os.scandir(os.path.join(root, directory)) as listing:
             return sorted((entry for entry in listing if not _is_litter(entry.name)), key=lambda e: e.name)

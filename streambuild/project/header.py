@@ -41,23 +41,23 @@ class Header:
     values: dict[str, Any]
     # Where each key and list item starts in the file; the empty path is the header itself.
     offsets: dict[KeyPath, int]
-    # Just after the closing bracket or semicolon.
+    # The offset just after the header's closing bracket or semicolon.
     end: int
 
     def offset(self, *path: str | int) -> int:
-        """Of the key, or else of the nearest thing around it."""
+        """The offset of the key at `path` or, if it is not written, of the nearest key that encloses it."""
         while path not in self.offsets:
             path = path[:-1]
         return self.offsets[path]
 
 
 def parse_header(text: str, keyword: str, position: int = 0) -> Header:
-    """Raises SqlSyntaxError."""
+    """Parses the header that starts at `position`. Raises SqlSyntaxError."""
     return _Parser(text, position).header(keyword)
 
 
 def next_header(text: str, keyword: str, position: int) -> int | None:
-    """Where the query that starts at `position` gives way to another header."""
+    """The offset of the next header after the query that starts at `position`, or None if there is none."""
     depth = 0
     candidate = None
     may_follow = True
@@ -111,7 +111,7 @@ class _Parser:
         return Header(values, self.offsets, end)
 
     def entries(self, path: KeyPath) -> dict[str, Any]:
-        """Stops on the closing bracket."""
+        """Reads `key value` entries up to the closing bracket, which it does not consume."""
         values: dict[str, Any] = {}
         opened = self.open(path)
         while self.more(")", opened):
@@ -168,7 +168,7 @@ class _Parser:
         return self.piece != closer
 
     def string(self) -> str:
-        """Unknown escapes keep their backslash, since the text is often SQL with patterns in it."""
+        """Reads a quoted string. An unknown escape keeps its backslash, since the text may be a pattern."""
         quote, inner = self.piece[0], self.piece[1:-1]
         if "\\" not in inner and quote not in inner:
             return inner

@@ -36,7 +36,10 @@ class Deferred:
 
 
 class DocumentChecker(Checker):
-    """With no `variables`, text is taken as written. Where `unused` says so, tokens are passed over."""
+    """Checks a document, and fills in its variables.
+
+    Nothing is filled in without `variables`, or at a path for which `unused` is true.
+    """
 
     def __init__(
         self,
@@ -49,7 +52,7 @@ class DocumentChecker(Checker):
         self._document, self._variables, self._unused = document, variables, unused
 
     def unknown_key(self, path: KeyPath, known: Mapping[str, Rule]) -> None:
-        # It may be a misspelt `password`.
+        # The key may be a misspelt `password`, so its value must not show in the error.
         self._document.conceal(path)
         super().unknown_key(path, known)
 
@@ -61,7 +64,7 @@ class DocumentChecker(Checker):
             return None
         if isinstance(rule, Lazy):
             return Deferred(value, rule.convert, variables, self._document, path)
-        # What a variable holds is not searched for tokens again.
+        # A `${...}` inside a variable's value is not filled in a second time.
         self._variables = None
         try:
             return super().apply(variables.expand(value, (self._document.file, path)), rule, path)
@@ -73,7 +76,7 @@ class DocumentChecker(Checker):
 
 
 def read_now(value: Any, *, may_be_missing: bool) -> Any:
-    """The value, or None after recording why there is none."""
+    """Reads a value that may be deferred. Returns None if it cannot be read, and records why."""
     if not isinstance(value, Deferred):
         return value
     try:
@@ -87,7 +90,7 @@ def read_now(value: Any, *, may_be_missing: bool) -> Any:
 
 
 def read_together(values: Mapping[Key, Any]) -> dict[Key, Any]:
-    """Reads every deferred value, and raises one error for all that fail. It shows no excerpt."""
+    """Reads every deferred value, and raises one error for all that fail. The error quotes no line."""
     read, failures = dict(values), []
     for key, value in values.items():
         if isinstance(value, Deferred):

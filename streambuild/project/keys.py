@@ -36,7 +36,7 @@ _AUDITS: Rule = {
 _CROSS_REFERENCE = Record(
     {"upstream_pipeline": text, "downstream_pipeline": text}, ("upstream_pipeline", "downstream_pipeline")
 )
-# What a target may set again.
+# The top-level keys that a target may override.
 _TARGET_WIDE: dict[str, Rule] = {
     "connection": CONNECTION,
     "vars": _variables,

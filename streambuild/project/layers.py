@@ -54,7 +54,7 @@ def table_at(checked: Mapping[str, Any], *path: str) -> dict[str, Any]:
 def load_configuration(
     overrides: Overrides, sources: Iterable[Document], problems: Problems
 ) -> Configuration:
-    """`sources` are searched for the variables that they use."""
+    """Loads the settings for one target. The source files are needed only to see which variables they use."""
     project = read_toml(keys.PROJECT_FILE, problems)
     has_local = os.path.lexists(problems.root / keys.LOCAL_FILE)
     local = (has_local and read_toml(keys.LOCAL_FILE, problems)) or Document(keys.LOCAL_FILE, {}, problems)
@@ -136,7 +136,7 @@ def _public_variables(
     documents: Iterable[Document],
     problems: Problems,
 ) -> dict[str, Any]:
-    """The value of each variable that has no part in a secret."""
+    """The value of each variable that no secret uses, and that uses no secret."""
     uses = [(path, leaf) for each in documents for path, leaf in leaves(each.data) if "vars" not in path]
     used = variables.used_by(leaf for _, leaf in uses)
     secret = variables.used_by(leaf for path, leaf in uses if path and is_secret(str(path[-1])))
@@ -149,7 +149,7 @@ def _public_variables(
         try:
             public[name] = variables.expand(written, name)
         except Invalid as invalid:
-            # The value that uses it reports this, if and when that value is needed.
+            # The error is reported later, if a value that uses this variable is needed.
             if isinstance(invalid, Missing) and name in used:
                 continue
             message = f"The variable `{name}` {invalid.message}."

@@ -35,10 +35,10 @@ _NEAR_MISSES = {
 class Project:
     settings: Settings
     sources: Mapping[str, Source]
-    # Disabled ones too.
+    # This includes disabled pipelines.
     pipelines: Mapping[str, Pipeline]
     audit_defaults: AuditDefaults
-    # Sources that are declared but invalid; references to them are not a second mistake.
+    # Sources that are declared but invalid. A reference to one is not reported as a second mistake.
     broken: frozenset[str]
 
 
@@ -79,7 +79,7 @@ def load_project(root: Path, overrides: Overrides, problems: Problems, name_sour
 
 
 def _near_misses(root: Path, problems: Problems) -> dict[str, str]:
-    """Each expected name that is absent, to the similar name that is there."""
+    """Maps each expected file or folder that is absent to a similarly named one that is there."""
     names = [entry.name for entry in entries(root, ".", problems)]
     return {
         expected: name

@@ -2,7 +2,7 @@
 
 
 def pasted_character_hint(text: str, line: int) -> str | None:
-    """For a line that does not parse: word processors and web pages bring characters that look right."""
+    """A hint for a line that does not parse, if it has a pasted character that only looks right."""
     # A parser may notice only on the next line.
     for number, written in reversed(list(enumerate(text.split("\n")[:line], 1))[-2:]):
         if any(space in written for space in "\xa0\u200b\u202f\u3000"):

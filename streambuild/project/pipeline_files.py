@@ -58,7 +58,7 @@ def _check_loose_file(file: str, problems: Problems) -> None:
 
 def _check_name(name: str, directory: str, settings: Settings, problems: Problems) -> None:
     prefix = settings.pipeline_prefix
-    # A naming macro gives the whole name, so the prefix has no say beside it.
+    # A naming macro decides the whole name, so the prefix rule does not apply when there is one.
     if not settings.pipeline_naming_macro and not name.startswith(prefix):
         hint = f"Rename the directory to `{prefix}{name}`, or set `pipeline_prefix` under [naming]."
         problems.error(f"The pipeline `{name}` must start with `{prefix}`.", directory, hint=hint)

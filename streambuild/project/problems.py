@@ -12,9 +12,9 @@ from streambuild.project.secrecy import masked_line
 
 _LONGEST_EXCERPT = 400
 _LONGEST_MESSAGE = 2000
-# Each is searched for secrets, and nobody reads this many.
+# Only this many errors quote their line, because each quoted line must be searched for secrets.
 _MOST_EXCERPTS = 1000
-# Replaced one for one, so that a caret under the excerpt stays in place.
+# Each control character is replaced by one character, so that a caret under the line stays in place.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -63,7 +63,7 @@ class Problems:
 
     @property
     def diagnostics(self) -> tuple[Diagnostic, ...]:
-        """Each once, in order of file and line."""
+        """The errors and warnings without repeats, in order of file and line."""
         ordered = sorted(self._found, key=lambda found: (found.file or "", found.line or 0))
         # Excerpts come last, when every line to conceal is known.
         shown = [
@@ -106,5 +106,5 @@ class Problems:
 
 
 def _shortened(text: str) -> str:
-    """A message may quote a name of any length. Its start and its end say what is wrong."""
+    """Shortens a message that quotes a very long name. Its start and its end say what is wrong."""
     return text if len(text) <= _LONGEST_MESSAGE else f"{text[:200]} ... {text[-200:]}"

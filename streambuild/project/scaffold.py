@@ -12,7 +12,11 @@ _SERVER_DATABASES = ("system", "information_schema")
 
 
 def write_starter(directory: Path) -> list[str]:
-    """Returns the relative paths written. If one is taken it writes nothing; a `.gitignore` is just kept."""
+    """Writes the starter project, and returns the relative paths of its files.
+
+    If one of them exists already, it writes nothing. An existing `.gitignore` is the exception, and is simply
+    kept.
+    """
     name = _project_name(Path(os.path.abspath(directory)).name)
     files = {
         path.relative_to(_STARTER).as_posix(): path.read_text("utf-8").replace("PROJECT_NAME", name)
@@ -39,7 +43,7 @@ def write_starter(directory: Path) -> list[str]:
 
 
 def _project_name(folder: str) -> str:
-    """A name that also serves as a database's, with no need for quotes."""
+    """A project name made from the folder's name. It is also valid as a database's name, without quotes."""
     unaccented = unicodedata.normalize("NFKD", folder).encode("ascii", "ignore").decode()
     name = re.sub(r"[^a-z0-9]+", "_", unaccented.lower())[:60].strip("_") or "project"
     return f"project_{name}" if name[0].isdigit() or name in _SERVER_DATABASES else name

@@ -25,7 +25,7 @@ class Invalid(Exception):
 
 @dataclass(frozen=True)
 class Record:
-    """A table that is valid only as a whole; `build` gets its keys as keyword arguments."""
+    """A table of keys that is valid only if all of them are. `build` gets them as keyword arguments."""
 
     keys: Mapping[str, Rule]
     required: tuple[str, ...]

@@ -21,13 +21,13 @@ def is_secret(key: str) -> bool:
 
 
 def masked_key(key: str) -> str:
-    """In YAML, `password:x` with no space is one key, with the secret inside it."""
+    """Hides a secret inside a key. In YAML, `password:x` with no space is read as one key."""
     name, *rest = re.split(r"[:=\s]", key, maxsplit=1)
     return f"{name}{_MASK}" if rest and is_secret(name) else key
 
 
 def masked_line(lines: Sequence[str], index: int, conceal: bool = False) -> str:
-    """The line, less any secret. Works on text alone, because the file may not parse."""
+    """The line with any secret hidden. It looks only at the text, because the file may not parse."""
     text = lines[index][:_LONGEST_LINE]
     key = _KEY.match(text)
     if _continues_secret(lines, index):

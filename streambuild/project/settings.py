@@ -15,7 +15,7 @@ Fallback: TypeAlias = Literal["full", "bounded_without_history"]
 
 @dataclass(frozen=True)
 class Overrides:
-    """What the command line says; the highest layer."""
+    """The values from the command line, which override those from files."""
 
     target: str | None = None
     vars: Mapping[str, Any] = field(default_factory=dict)
@@ -45,7 +45,7 @@ class Connection:
 
 @dataclass(frozen=True)
 class ReplayPolicy:
-    """Windows in seconds; None replays everything."""
+    """The window of a bounded replay for each kind of change, in seconds. None replays everything."""
 
     breaking: int | None = None
     non_breaking: int | None = None
@@ -74,7 +74,7 @@ class ReadinessLimits:
 
 @dataclass(frozen=True)
 class Settings:
-    """Durations are in seconds and sizes in bytes."""
+    """The project's settings for one target. Durations are in seconds, and sizes in bytes."""
 
     root: Path
     name: str
@@ -82,7 +82,8 @@ class Settings:
     # None when neither the target nor a flag names one; only connecting needs it.
     database: str | None
     variables: Mapping[str, Any]
-    # One per shard. Reads secrets, so it is called only on connect; raises StreamBuildError.
+    # Gives one connection for each shard. It reads secrets, so call it only to connect. Raises
+    # StreamBuildError.
     connections: Callable[[], tuple[Connection, ...]] = field(repr=False, compare=False)
     sandbox: bool = False
     production: bool = False

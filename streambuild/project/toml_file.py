@@ -18,7 +18,8 @@ _TOKEN = r"""(?xs)
   | "(?:[^"\\]|\\.)*" | '[^']*'
   | [^\s\#"'\[\]{},=.]+ | [\n\[\]{},=]
 """
-# Text and comments, or else what comes with each key, list item and table. It suits invalid TOML too.
+# Matches a string or a comment, or else the one separator that each key, list item and table has. It works on
+# invalid TOML too.
 _SEPARATOR = r"""(?xsm)
     \#[^\n]*
   | "{3}(?:[^\\"]++|\\.|"(?!""))*+"* | '{3}(?:[^']++|'(?!''))*+'*
@@ -60,7 +61,7 @@ def read_toml(relative: str, problems: Problems) -> Document | None:
 
 
 def _has_too_many_values(text: str) -> bool:
-    """Counted before parsing, since the parser cannot be stopped part way."""
+    """Whether the file is over the limit. This is counted first, since the parser cannot stop part way."""
     separators = (found for found in re.finditer(_SEPARATOR, text) if found["separator"])
     return len(text) > MAX_VALUES and any(islice(separators, MAX_VALUES, None))
 

@@ -75,7 +75,7 @@ def one_of(*choices: str) -> Convert:
 
 
 def encoding(value: Any) -> str:
-    """Gives Python's name for it. A byte order mark is skipped in any encoding, so `-sig` adds nothing."""
+    """Python's name for an encoding. `-sig` is dropped, since a byte order mark is always skipped."""
     try:
         "a".encode(text(value))
     except (LookupError, ValueError):
@@ -130,7 +130,10 @@ def size(value: Any) -> int:
 
 
 def replay_window(value: Any) -> str:
-    """Kept as written, since the None that stands for `full` would read as "not set"."""
+    """Checks a replay policy and returns it as written.
+
+    Parsed, `full` would be None, which means "not set".
+    """
     try:
         parse_replay_window(str(value))
     except ValueError as error:
@@ -170,7 +173,7 @@ def column_type(value: Any) -> str:
 
 
 def _outside_brackets(sql: str) -> str | None:
-    """None if a quote or bracket is unmatched, or there is a comment or a semicolon."""
+    """The text outside all brackets. None for an unmatched quote or bracket, a comment or a semicolon."""
     bare = re.sub(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`(?:[^`\\]|\\.)*`""", "_", sql)
     depth, outside = 0, []
     for piece in re.findall(r"[()]|[^()]+", bare):

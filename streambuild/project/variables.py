@@ -15,7 +15,7 @@ _TOKEN = re.compile(rf"{_NAMED.pattern}|\$?\$\{{")
 
 
 class Missing(Invalid):
-    """Names are as written between the braces."""
+    """A value uses variables that are not set. `names` has them as written between the braces."""
 
     def __init__(self, names: Iterable[str], known: Iterable[str]) -> None:
         self.names = tuple(dict.fromkeys(names))
@@ -31,7 +31,7 @@ class Missing(Invalid):
 
 
 class Runaway(Invalid):
-    """Variables that go in a circle or past a limit. It is reported once, though many values use them."""
+    """Variables refer to each other in a cycle, or exceed a limit. This is reported only once."""
 
 
 class Variables:
@@ -45,7 +45,7 @@ class Variables:
         self._filled_in_at: dict[Hashable, int] = {}
 
     def expand(self, value: Any, place: Hashable) -> Any:
-        """Raises Invalid, or Missing with every name that is not set.
+        """Fills in the variables of a value. Raises Invalid, or Missing with every name that is not set.
 
         Each `place` counts once towards the limit on all values, however often it is read.
         """

@@ -19,19 +19,19 @@ _COMPILED_FOLDERS = ("sources", "pipelines", "macros", "tests", "audits")
 
 @dataclass(frozen=True)
 class Snapshot:
-    # Changes with every edit; open pages watch it.
+    # This changes with every edit. Open pages poll it to know when to refresh.
     revision: str
-    # The last one that compiled.
+    # The last version of the project that compiled.
     graph: Graph | None
-    # Why the files as they are do not compile.
+    # The errors in the present files, if they do not compile.
     problems: tuple[Diagnostic, ...] = ()
 
 
 class LiveProject:
-    """Looks at the files on each request instead of watching them.
+    """Checks the files for changes on each request, instead of watching them.
 
-    So no page is ever behind the disk, nothing runs while no page is open, and it works on mounts that
-    send no notifications.
+    That way a page is never out of date, and nothing runs while no page is open. It also works on file
+    systems that send no notifications.
     """
 
     def __init__(self, root: Path, overrides: Overrides) -> None:
@@ -56,7 +56,10 @@ class LiveProject:
             return self._snapshot
 
     def for_writing(self) -> Workspace:
-        """Never the last good graph: only what the files say now may be built."""
+        """A workspace for the present files.
+
+        Raises if they do not compile, so an older graph is never built.
+        """
         snapshot = self.snapshot()
         if snapshot.problems:
             raise ProjectError(snapshot.problems)
@@ -72,7 +75,7 @@ class LiveProject:
         for entry in _entries(str(self.root)):
             if entry.name in _COMPILED_FOLDERS:
                 pending.append(entry.path)
-            # Another folder counts as a whole, so that a lookup file is noticed when it appears.
+            # Other folders are not searched. Their own stamp changes when a lookup file appears in them.
             elif entry.name.endswith(".toml") or (entry.name != "target" and os.path.isdir(entry)):
                 yield _stamp(entry)
         while pending:

@@ -328,7 +328,7 @@ def test_any_model_gives_a_graph_or_diagnostics(project, header, body, edits):
 
 @pytest.mark.parametrize("key", sorted({*MODEL_KEYS, *AUDIT_KEYS, *TEST_KEYS, *BUILT_INS}))
 def test_the_reference_names_every_key(key):
-    assert f"`{key}`" in (TESTS.parent / "docs/models.md").read_text()
+    assert f"`{key}`" in (TESTS.parent / "docs/reference/models.md").read_text()
 
 
 @pytest.mark.parametrize("key", ["table", "sort_by", "sharding"])

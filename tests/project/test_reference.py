@@ -1,4 +1,4 @@
-"""docs/configuration.md names every key that the loaders accept."""
+"""docs/reference/configuration.md names every key that the loaders accept."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 from streambuild.project import keys
 from streambuild.project.schema import Each, ListOf, Record
 
-REFERENCE = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text("utf-8")
+REFERENCE = (Path(__file__).parents[2] / "docs/reference/configuration.md").read_text("utf-8")
 SECTIONS = dict(re.findall(r"(?ms)^#{2,3} (.+?)\n(.*?)(?=^#{2,3} |\Z)", REFERENCE))
 # Tables that several files share have a section of their own.
 SHARED = {

@@ -17,7 +17,7 @@ _INTEGER = re.compile(r"U?Int\d+")
 
 @dataclass(frozen=True)
 class DifferingRow:
-    # As ClickHouse prints them; None is NULL.
+    # The row's values as ClickHouse prints them. None is NULL.
     values: tuple[str | None, ...]
     copies: int
 
@@ -28,13 +28,13 @@ class RowDiff:
     # Expected but not returned, and returned but not expected. At most SHOWN_ROWS of each.
     missing: tuple[DifferingRow, ...] = ()
     unexpected: tuple[DifferingRow, ...] = ()
-    # All of them, copies included.
+    # How many rows differ in all, counting copies and rows that are not shown.
     missing_count: int = 0
     unexpected_count: int = 0
 
 
 def compare_rows(client: Client, actual: str, expected: str) -> RowDiff:
-    """As multisets, in the columns that `expected` has."""
+    """Compares two SELECTs in the columns that `expected` has. Order does not matter, but copies do."""
     types, given = read_output_types(client, actual), read_output_types(client, expected)
     for name in given:
         if name not in types:
@@ -51,7 +51,7 @@ def compare_rows(client: Client, actual: str, expected: str) -> RowDiff:
 
 
 def returned_rows(client: Client, sql: str) -> RowDiff:
-    """Every row of an assertion is unexpected."""
+    """Runs an assertion, and reports each row that it returns as unexpected."""
     values = {name: _finished(name, type_) for name, type_ in read_output_types(client, sql).items()}
     return _diff(client, tuple(values), _texts(values, sql, 1))
 
@@ -65,7 +65,7 @@ def _finished(name: str, type_text: str) -> str:
 
 
 def _converted(value: str, given: str, wanted: str) -> str:
-    """A cast, but for those that would make a wrong expectation come true, or a right one false."""
+    """Casts an expected value to the model's type, unless the cast would change whether it matches."""
     if _INTEGER.fullmatch(base_type(wanted)) and is_number(given):
         # Cast to UInt8, both 256 and 0.5 would equal 0.
         return value
@@ -79,7 +79,7 @@ def _converted(value: str, given: str, wanted: str) -> str:
 
 def _texts(values: Mapping[str, str], rows: str, sign: int) -> str:
     texts = ", ".join(f"CAST(toString({value}), 'Nullable(String)')" for value in values.values())
-    # `ignore` has every column computed, so that one which throws fails the test though nobody expects it.
+    # `ignore(*)` computes every column, so one that throws fails the test even if it is not expected.
     return (
         f"SELECT [{texts}] AS _streambuild_values, {sign} AS _streambuild_sign "
         f"FROM {subquery(rows)} WHERE NOT ignore(*)"

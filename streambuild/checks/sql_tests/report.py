@@ -123,7 +123,7 @@ def _run_case(client: Client, graph: Graph, test: SqlTest, case: Comparison | As
 def _find_syntax_error(
     client: Client, graph: Graph, test: SqlTest, case: Comparison | Assertion
 ) -> Diagnostic | None:
-    """In the models that the test runs, or else in its own SQL."""
+    """Finds a syntax error in the models that the test runs, or else in the test's own SQL."""
     upstream = graph.upstream(test.models)
     models = (model for model in graph.models.values() if model.name in upstream)
     if in_models := syntax_errors(client, models):
@@ -136,7 +136,7 @@ def _find_syntax_error(
 
 
 def _diagnose_test(graph: Graph, test: SqlTest, error: ServerError) -> Diagnostic:
-    """An unknown name that the test does not hold is in one of the models that it runs."""
+    """Places an error in the test. An unknown name that is not in the test is looked for in its models."""
     found = blame_block(error, _CANNOT_RUN, graph.settings.root, test)
     if found.column is None and error.name.startswith("UNKNOWN_"):
         upstream = graph.upstream(test.models)

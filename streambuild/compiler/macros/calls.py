@@ -34,12 +34,12 @@ def expand(call: str, macros: Macros, settings: Settings) -> str:
 
     python = MACRO_PIECE.sub(lambda piece: "" if piece[0] == "@" else piece[0], call)
     try:
-        # Python would warn about the '\d' of a pattern, which it reads as the author meant it.
+        # Python warns of an unknown escape such as the '\d' of a pattern, although it reads it as intended.
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(python, mode="eval")
         sql = macros.text(python.partition("(")[0], evaluate(tree.body))
     except (SyntaxError, ValueError, TypeError, KeyError, RecursionError, MemoryError) as error:
         cause = error.msg if isinstance(error, SyntaxError) else error
         raise StreamBuildError(f"Cannot read this macro call: {cause}.", _LITERALS_ONLY) from None
-    # A closing line comment must not swallow what follows the call.
+    # If the SQL ends in a line comment, that must not swallow what follows the call.
     return f"{sql}\n" if any(sign in sql.rpartition("\n")[2] for sign in ("--", "#", "//")) else sql

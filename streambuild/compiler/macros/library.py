@@ -22,7 +22,7 @@ _LOADING = threading.RLock()
 
 
 class BrokenMacros(StreamBuildError):
-    """A macro is unknown, but may be in a file whose failure to load has been reported."""
+    """A macro is unknown, but it may be defined in a file that failed to load, which is already reported."""
 
 
 class Macros:
@@ -104,7 +104,7 @@ class Macros:
         return module
 
     def _raised_at(self, error: BaseException) -> tuple[str, int] | None:
-        """The innermost place under `macros/`."""
+        """The file and line of the traceback's innermost frame under `macros/`."""
         places = []
         frame = error.__traceback__
         while frame:

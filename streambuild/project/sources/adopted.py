@@ -38,7 +38,7 @@ class AdoptedSource(BaseStream):
     )
 
     table_name: str
-    # Role, such as `_replay_offset`, to the table's own column.
+    # Maps each role, such as `_replay_offset`, to the table's own column.
     roles: Mapping[str, str]
 
     @classmethod

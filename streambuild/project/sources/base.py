@@ -37,20 +37,20 @@ class BaseSource(ABC):
     @classmethod
     @abstractmethod
     def read(cls, entry: Entry, found: dict[str, Any]) -> Self | None:
-        """From the valid keys of an entry. Any mistake is reported on the entry."""
+        """Makes the source from the valid keys of an entry. Any mistake is reported on the entry."""
 
     @property
     @abstractmethod
     def origin(self) -> str:
-        """What it reads, such as a topic or a path."""
+        """What the source reads, such as a topic or a path."""
 
     @abstractmethod
     def manifest(self, database: str | None) -> dict[str, Any]:
-        """What the manifest says of it, beside its kind, file and origin."""
+        """The source's fields in the manifest, other than its kind, file and origin."""
 
     @abstractmethod
     def listing(self, ddl: Ddl) -> str:
-        """Readable DDL, as a first build sends it, less marks and secrets."""
+        """Readable DDL, as a first build sends it, but without marks and secrets."""
 
     @property
     def relation(self) -> str:
@@ -59,50 +59,56 @@ class BaseSource(ABC):
 
     @property
     def stream(self) -> str:
-        """The table to which the views of the models that it drives are attached."""
+        """The table that its models' materialized views read from."""
         return self.relation
 
     @property
     def known_columns(self) -> Sequence[Column]:
-        """Empty where only the warehouse knows them."""
+        """The source's columns. Empty if only the warehouse knows them."""
         return ()
 
     @property
     def replay_columns(self) -> frozenset[str]:
-        """Those, such as `_replay_timestamp`, that it offers to a model."""
+        """The replay columns, such as `_replay_timestamp`, that a model can read from the source."""
         return frozenset()
 
     @property
     def refresh_schedule(self) -> str | None:
-        """Set if a model that it drives runs its whole query on a schedule, and not on each insert."""
+        """The schedule on which its models run their whole query. None if they run on each insert."""
         return None
 
     @property
     def project_files(self) -> tuple[Path, ...]:
-        """Those that hold its rows."""
+        """The files in the project that hold the source's rows."""
         return ()
 
     def listed_rows(self, ddl: Ddl, *, drives: bool) -> str:
-        """What stands for it in the readable DDL of a model."""
+        """The SQL that stands for the source in the readable DDL of a model."""
         return ddl.name(self.relation)
 
     def mocked_rows(self, rows: str, given: Sequence[str] | None) -> str:
-        """A test's SELECT, made to look like its rows. `given` names the SELECT's columns, if known."""
+        """Gives a test's mock the columns of the source. `given` names the mock's own columns, if known."""
         return mocks.with_columns(rows, self.known_columns)
 
     def read_secrets(self) -> Mapping[str, str]:
-        """Reads the environment, so it is called only on connect. Raises StreamBuildError."""
+        """Reads the source's secrets from the environment.
+
+        Call it only to connect. Raises StreamBuildError.
+        """
         return {}
 
     def in_sandbox(self, broker: str) -> Self:
         return self
 
     def objection_to_table(self, ref_type: RefType | None, virtual_pipeline: str | None) -> Objection | None:
-        """Why a table model cannot read it in this way. With no `ref_type`, it would drive the model."""
+        """Why a table model cannot read the source in this way. No `ref_type` means as its driving input."""
         return None
 
     def objection_to_reading(self, model: str, ref_type: RefType | None, *, merged: bool) -> Objection | None:
-        """Why a table model cannot read `model`, which it drives. `merged` reads see each key once."""
+        """Why a table model cannot read `model`, which this source drives.
+
+        `merged` says whether the read sees each key only once.
+        """
         return None
 
     def objection_to_audit(self) -> Objection | None:
@@ -111,7 +117,7 @@ class BaseSource(ABC):
 
 @dataclass(frozen=True)
 class Freshness:
-    """Seconds since the last arrival."""
+    """Limits on the time since the last arrival, in seconds."""
 
     warn_after: int | None = None
     error_after: int | None = None
@@ -148,7 +154,7 @@ class BaseStream(BaseSource):
 
     @property
     def time_column(self) -> str:
-        """The column in which a model hands on that time."""
+        """The column in which a model passes the replay time on."""
         return "_replay_timestamp"
 
     @property

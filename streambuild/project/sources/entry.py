@@ -11,12 +11,15 @@ from streambuild.project.settings import Settings
 if TYPE_CHECKING:
     from streambuild.project.layers import Configuration
 
-# Has a macro name the source of a topic.
+# Calls the naming macro, which gives a source's name from its topic.
 NameSource = Callable[[Settings, str, str], str]
 
 
 class Entry(DocumentChecker):
-    """`claims` is shared by the project's entries: it maps what only one source may use to that source."""
+    """One source's entry, with the means to check it and to report its mistakes.
+
+    All entries share `claims`, which maps each thing that only one source may use to the source that uses it.
+    """
 
     def __init__(
         self,

@@ -49,7 +49,7 @@ class FileSource(BaseSource):
     format: Literal["csv", "tsv", "jsonl", "parquet"]
     # Name to type; may be empty for Parquet.
     columns: Mapping[str, str]
-    # Python's name for the one that the author stated.
+    # Python's name for the encoding, if the author stated one.
     encoding: str | None = None
 
     @classmethod

@@ -149,7 +149,7 @@ class KafkaSource(BaseStream):
         }
 
     def engine_settings(self, group: str) -> dict[str, Scalar]:
-        """With a placeholder for each secret."""
+        """The settings of the Kafka table, with a placeholder for each secret."""
         hidden = {key: landing.hidden(self.name, key) for key in self.secret_keys}
         return {**self.identity(group), **self.settings, **hidden}
 

@@ -1,4 +1,4 @@
-"""/lineage."""
+"""The page /lineage, which draws the project's graph."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class _Label:
     glyph: str
     detail: str
     link: str
-    # A state of `status`, other than `current`.
+    # The model's state as `status` reports it. None if it is `current`.
     state: str | None = None
     tooltip: str = ""
 
@@ -35,7 +35,7 @@ def page(visit: Visit) -> Response:
 
 
 def panel(visit: Visit) -> Response:
-    """The same drawing, marked with what differs from the warehouse."""
+    """The page's drawing again, now showing which models differ from the warehouse."""
     try:
         marks, is_offline = model_states(visit.workspace), False
     except StreamBuildError:
@@ -77,7 +77,7 @@ def _drawn(visit: Visit, states: Mapping[str, ModelStatus]) -> dict[str, Any]:
 
 
 def _label(graph: Graph, name: str, focus: str, states: Mapping[str, ModelStatus]) -> _Label:
-    """A first click focuses on a node, and a second opens it."""
+    """What a node shows and links to. A first click focuses on the node, and a second opens its page."""
     if name in graph.pipelines:
         pipeline = graph.pipelines[name]
         members = [model.name for model in graph.models.values() if model.pipeline == name]
@@ -98,7 +98,7 @@ def _label(graph: Graph, name: str, focus: str, states: Mapping[str, ModelStatus
 
 
 def _mark(models: Iterable[str], states: Mapping[str, ModelStatus]) -> str | None:
-    """The most pressing among them."""
+    """The most urgent state that any of the models is in."""
     found = [states[name] for name in models if name in states]
     marks = {mark for status in found for mark in (status.health, status.state)}
     return next((mark for mark in ("error", "drifted", "not_built", "staged") if mark in marks), None)

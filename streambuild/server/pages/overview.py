@@ -1,4 +1,4 @@
-"""/, and the sidebar's account of the connection."""
+"""The page /, and the state of the connection that the sidebar shows."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,7 @@ class _Concern:
 class _FirstSteps:
     is_built: bool
     has_rows: bool
-    # The sources that a button can feed.
+    # The sources whose sample events a button can send.
     feedable: list[str]
     # A model worth looking at once there are rows.
     showcase: str | None
@@ -47,7 +47,7 @@ def page(visit: Visit) -> Response:
 def panel(visit: Visit) -> Response:
     status = read_status(visit.workspace)
     concerns = [*_faults(status), *_failed_checks(visit), *_unbuilt_work(status)]
-    # These need every shard, and the one that is down is a concern already.
+    # Deployments are read from every shard. If one is down, `status` has already reported that.
     try:
         concerns += _waiting(visit.workspace, list_deployments(visit.workspace))
     except StreamBuildError:

@@ -27,7 +27,7 @@ def listing(visit: Visit) -> Response:
 
 def listing_panel(visit: Visit) -> Response:
     states = {}
-    # The sidebar says that the warehouse is down; the list is of use without it.
+    # The list of sources is useful without their states, and the sidebar says that the warehouse is down.
     with suppress(StreamBuildError):
         states = {status.name: status for status in read_status(visit.workspace).sources}
     return visit.render("panels/sources.html", sources=visit.graph.sources.values(), states=states)
@@ -95,7 +95,10 @@ def feed(visit: Visit, name: str) -> Response:
 
 
 def sample_file(graph: Graph, name: str) -> Path | None:
-    """Never outside the sandbox: a click must not write to a real topic."""
+    """The source's file of sample events.
+
+    None outside the sandbox: a click must not write to a real topic.
+    """
     file = graph.settings.root / "sample_data" / f"{name}.jsonl"
     can_feed = graph.settings.sandbox and name in graph.sources_of(KafkaSource)
     return file if can_feed and file.is_file() else None
@@ -123,7 +126,7 @@ def _message_filter(visit: Visit) -> traffic.MessageFilter:
 
 
 def _json_path(text: str) -> tuple[str | int, ...]:
-    """Such as `items[0].sku`. A key with a dot or a bracket in it goes in double quotes."""
+    """Parses a path such as `items[0].sku`. A key with a dot or a bracket in it goes in double quotes."""
     steps = re.findall(r'"([^"]*)"|\[(\d{1,9})\]|((?:(?!\[\d{1,9}\])[^.])+)', text)
     return tuple(int(index) + 1 if index else quoted or bare for quoted, index, bare in steps)
 
