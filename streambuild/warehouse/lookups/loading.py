@@ -31,7 +31,7 @@ _PARSING: Settings = {
     "input_format_allow_errors_num": 0,
     "input_format_allow_errors_ratio": 0,
     "input_format_json_named_tuples_as_objects": 0,
-    # Keeps the row numbers in errors true.
+    # Parallel parsing would give wrong row numbers in errors.
     "input_format_parallel_parsing": 0,
 }
 
@@ -56,7 +56,7 @@ def load_file(
     mark = read_relations(client, [table])[table].mark
 
     def refuse_other_content() -> None:
-        """The table's mark says which content the plan saw, and every shard must get that same one."""
+        """Refuses a file that has changed since the plan, so that every shard gets the same content."""
         if mark and mark.details_as(FileDetails).digest != _digest(source):
             raise file_error(source, "The file has changed since the plan was made.", hint="Build again.")
 
@@ -116,7 +116,7 @@ def _declared_columns(client: Client, source: FileSource) -> tuple[Column, ...]:
     try:
         return described(declared) if declared else ()
     except ServerError:
-        # If even this fails, no type is to blame.
+        # If even a String column fails, the error is not about a type, and is raised as it is.
         described([Column("any", "String")])
         for column in declared:
             try:
@@ -133,7 +133,7 @@ def _write_checked(
 ) -> None:
     types = [ValueType.parse(column.type) for column in columns]
 
-    # A second reading, made only if a value such as 1,234 needs the others to explain it.
+    # Reads the file a second time, but only if a value such as 1,234 is ambiguous without the others.
     @cache
     def habits() -> Sequence[Habits]:
         return survey_habits((cells for _, cells in records), [type.kind for type in types])
@@ -163,7 +163,7 @@ def _write_checked(
 
 
 def _with_line(error: ServerError, source: FileSource, records: Records) -> Exception:
-    """For the rare types that only the server can check."""
+    """Adds the file's line to a server's error. Only a few rare types are left for the server to check."""
     found = re.search(r"(?s)\(while reading the value of key (.*?)\): \(at row (\d+)\)", error.message)
     if not found:
         return error

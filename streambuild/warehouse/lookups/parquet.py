@@ -14,10 +14,10 @@ from streambuild.warehouse.lookups.spelling import NUMBER_KINDS
 from streambuild.warehouse.lookups.values import ValueType
 
 _MAGIC = b"PAR1"
-# In hexadecimal, it has to fit in one query.
+# The footer is sent as hexadecimal text, which has to fit in one query.
 _LARGEST_FOOTER = 30 << 20
 _WRITE_AGAIN = "Write or download the file again."
-# Row numbers are true only in the file's order.
+# The row numbers in errors are right only if the file is read in order.
 _IN_ORDER = {"max_threads": 1, "input_format_parquet_preserve_order": 1}
 
 
@@ -44,7 +44,7 @@ def load(client: Client, source: FileSource, target: str, columns: Sequence[Colu
             faults.append(f"if(isNull({name}), {int(not type.nullable)}, NOT ifNull({fits}, 0)), '{index}'")
     select = f"SELECT {', '.join(values)} FROM input({literal(structure(stored))})"
     if faults:
-        # throwIf takes only a constant message; a failed parse quotes its text, and so can name the row.
+        # throwIf takes only a constant message. A failed parse quotes its text, so it can name the row.
         fault = f"multiIf({', '.join(faults)}, '')"
         place = f"concat('cell ', toString(rowNumberInAllBlocks() + 1), ' ', {fault})"
         select += f" WHERE toUInt8(if({fault} = '', '1', {place})) = 1"
@@ -107,7 +107,7 @@ def _conversion(name: str, found: ValueType, wanted: ValueType) -> tuple[str, st
         if found.kind == "bool" and wanted.kind in NUMBER_KINDS
         else f"toString({name})"
     )
-    # Through text, 19.99 stays 19.99; a float's binary value is a little less.
+    # Converting through text keeps 19.99 as it is. The float's binary value is a little less.
     parsed = f"accurateCastOrNull({text}, {literal(wanted.sql)})"
     if wanted.sql == "String":
         return text, "1"

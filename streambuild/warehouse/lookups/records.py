@@ -23,7 +23,7 @@ _LONGEST_ROW = 16 << 20
 _HEADER_WITHIN = 50
 _STATE_ENCODING = "Save it as UTF-8 (in a spreadsheet: CSV UTF-8), or state the source's `encoding`."
 _UNDECODED = re.compile("[\udc80-\udcff]")
-# Western words have few accents in a row.
+# A sign that Windows-1252 is the wrong guess: Western words have few accented letters in a row.
 _NOT_WESTERN = re.compile("[\xc0-\xff]{4}|[\udc80-\udcff]")
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a workbook or a zip archive",
@@ -135,7 +135,7 @@ class Records:
                         raise file_error(self.source, message, number, _STATE_ENCODING)
                     if len(text) == _LONGEST_ROW:
                         raise file_error(self.source, "The line is longer than 16 MiB.", number)
-                    # Files that were joined keep their marks, and old tools end a file with Ctrl-Z.
+                    # Concatenated files keep their byte order marks, and old tools end a file with Ctrl-Z.
                     yield number, text.lstrip("\ufeff").rstrip("\n\x1a")
             except UnicodeError:
                 raise file_error(self.source, message, hint=_STATE_ENCODING) from None
@@ -148,7 +148,7 @@ class _Delimited(Records):
         self._positions = required_positions(source, self._header, self._header_line)
 
     def _find_header(self) -> tuple[str, int, list[str]]:
-        """The first line, and the delimiter, that name the most declared columns."""
+        """Finds the header: the first line that, split by some delimiter, names the most declared columns."""
         head = list(islice((line for line in self._lines() if line[1].strip()), _HEADER_WITHIN))
         delimiters = "\t,;|" if self.source.format == "tsv" else ",;\t|"
         if stated := re.match(r'(?i)"?sep=([^"])', head[0][1]):
@@ -161,7 +161,8 @@ class _Delimited(Records):
                 with suppress(ProjectError):
                     number, cells = next(self._split(iter(head[start:]), delimiter))
                     named, width = len(wanted & set(map(_folded, cells))), min(len(cells), len(wanted) + 1)
-                    # In a tie, more cells win: over another delimiter on the same line, or over a title.
+                    # In a tie, the split with more cells beats another delimiter on the same line, or a title
+                    # above.
                     is_wider = width > most_cells and (number == best[1] or most_cells == 1)
                     if named > most_named or (named == most_named and is_wider):
                         best, most_named, most_cells = (delimiter, number, cells), named, width
@@ -174,7 +175,7 @@ class _Delimited(Records):
         named = max(index for index, cell in enumerate(header) if cell) + 1
         rows = self._split(islice(self._lines(), self._header_line - 1, None), self.delimiter)
         for number, cells in rows:
-            # The header comes again where files were joined.
+            # Concatenated files repeat the header.
             if cells == header or not any(cells):
                 continue
             if len(cells) != len(header) and (len(cells) < named or any(cells[named:])):
@@ -203,7 +204,7 @@ class _Delimited(Records):
                         hint = 'Inside a quoted value, write each quote twice: "5"" disk".'
                         raise file_error(self.source, "Text follows a closing quote.", first, hint)
                 elif cell.startswith('="') and cell.endswith('"') and cell.count('"') == 2:
-                    # How exports keep a spreadsheet from dropping leading zeros.
+                    # Some exports write ="007", to keep a spreadsheet from dropping the leading zeros.
                     cell = cell[2:-1]
                 cells.append(cell)
                 position = found.end() + 1

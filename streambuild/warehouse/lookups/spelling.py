@@ -1,4 +1,4 @@
-"""Numbers and dates as people and spreadsheets write them. What could mean two things is never guessed."""
+"""Reads numbers and dates as people and spreadsheets write them. An ambiguous value is never guessed."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -55,7 +55,7 @@ class BadValue(Exception):
 
 @dataclass(frozen=True)
 class Locale:
-    """Reads one column, in the light of the file's other values where it must."""
+    """Reads the values of one column. The file's other values decide how an ambiguous one is read."""
 
     habits: Callable[[], Sequence[Habits]]
     column: int
@@ -79,10 +79,10 @@ class Locale:
         own, anywhere = self._habits_among({".", ","})
         if (own or anywhere) == {mark}:
             return fraction
-        # Another column's habit is too little to make a fraction a thousand times larger.
+        # Only this column's own values may turn a possible fraction into a number a thousand times larger.
         if len(own) == 1 or (whole and len(anywhere) == 1):
             return thousands
-        # Semicolons come from places where a point groups thousands.
+        # Files with semicolons come from countries where a point groups thousands.
         if not anywhere and mark == "." and self.delimiter != ";" and not whole:
             return fraction
         raise BadValue(
@@ -125,14 +125,14 @@ class Locale:
         return (second, first) if order == "dmy" else (first, second)
 
     def _habits_among(self, choices: Habits) -> tuple[Habits, Habits]:
-        """Those of this column, and those of the whole file."""
+        """Which of `choices` this column shows, and which the whole file shows."""
         habits = self.habits()
         return habits[self.column] & choices, choices & set().union(*habits)
 
 
 def survey_habits(rows: Iterable[Sequence[Any]], kinds: Sequence[str]) -> list[Habits]:
     habits: list[Habits] = [set() for _ in kinds]
-    # The reading that asked for this one reports a broken row when it gets there.
+    # A broken row ends this survey silently. The main reading of the file reports it.
     with suppress(ProjectError):
         for cells in rows:
             for cell, kind, found in zip(cells, kinds, habits, strict=True):

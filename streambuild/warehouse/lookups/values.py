@@ -19,7 +19,7 @@ from streambuild.sql.lexer import Token, nest, split, tokenize
 from streambuild.sql.quoting import unquote
 from streambuild.warehouse.lookups.spelling import PLAIN_NUMBER, BadValue, Locale
 
-# Gives the value for a line of JSON that ClickHouse reads exactly, or raises BadValue.
+# Converts a cell to a JSON value that ClickHouse reads exactly, or raises BadValue.
 Converter: TypeAlias = Callable[[Any], Any]
 
 # A key that a line of JSON does not have.
@@ -44,7 +44,7 @@ _IDS: dict[str, Callable[[str], object]] = {
     "IPv4": ipaddress.IPv4Address,
     "IPv6": ipaddress.ip_address,
 }
-# What every supported server can hold.
+# The ranges that every supported server can hold.
 _RANGES = {
     "Date": (date(1970, 1, 1), date(2149, 6, 6)),
     "Date32": (date(1900, 1, 1), date(2299, 12, 31)),
@@ -64,7 +64,7 @@ class ValueType:
     name: str
     arguments: Sequence[Sequence[Token]]
     nullable: bool
-    # Without Nullable and LowCardinality.
+    # The type without Nullable and LowCardinality.
     sql: str
     _text: str
 
@@ -102,7 +102,7 @@ class ValueType:
 
 
 def quoted(cell: Any) -> str:
-    """For an error message."""
+    """A cell as an error message shows it: quoted, and shortened if it is long."""
     if cell is ABSENT or cell is None or cell == "":
         return "the value"
     text = cell if isinstance(cell, str) else _as_json(cell)
@@ -110,7 +110,7 @@ def quoted(cell: Any) -> str:
 
 
 def converter(type: ValueType, locale: Locale, zone: str, in_json: bool = False) -> Converter:
-    """`zone` is the server's, for times that name none."""
+    """Makes the converter for one type. `zone` is the server's time zone, for times that name none."""
     kind = type.kind
     in_json = in_json or not locale.delimiter
     read = _READERS[kind](type, locale, zone)
@@ -279,7 +279,7 @@ def _id(type: ValueType, locale: Locale, zone: str) -> Converter:
 
 
 def _structured(cell: Any) -> Any:
-    """In a cell of text, JSON or ClickHouse's own spelling: ['a', 'b']."""
+    """Parses a cell that holds an array, map or tuple, as JSON or as ClickHouse writes it: ['a', 'b']."""
     if not isinstance(cell, str):
         return cell
     with suppress(ValueError, RecursionError):
