@@ -28,6 +28,14 @@ _CONFIG = """<clickhouse>
     <heartbeat_interval_ms>1000</heartbeat_interval_ms>
     <fetch_wait_max_ms>100</fetch_wait_max_ms>
   </consumer></kafka>
+  <users_config>users.xml</users_config>
+</clickhouse>"""
+_USERS = """<clickhouse>
+  <profiles><default>
+    <stream_flush_interval_ms>200</stream_flush_interval_ms>
+    <stream_poll_timeout_ms>100</stream_poll_timeout_ms>
+  </default></profiles>
+  <users><default><password/><profile>default</profile></default></users>
 </clickhouse>"""
 
 
@@ -36,10 +44,10 @@ class Engine:
         # Only an engine that finds this folder starts the task that `DROP ... SYNC` waits for.
         (folder / "data" / "metadata").mkdir(parents=True)
         (folder / "config.xml").write_text(_CONFIG)
+        (folder / "users.xml").write_text(_USERS)
         os.chdir(folder)
         self._chdb = load_chdb()
-        quick = "stream_flush_interval_ms=200&stream_poll_timeout_ms=100"
-        self._address = f"{folder}/data?config-file={folder}/config.xml&{quick}"
+        self._address = f"{folder}/data?config-file={folder}/config.xml"
         self._first = self._chdb.connect(self._address)
         self._turn = threading.Lock()
         self.version = self._first.query("SELECT version()", "TSV").bytes().decode().strip()
