@@ -31,17 +31,3 @@ def why_inexact(layout: Layout, source_name: str) -> str | None:
         if model.source == source_name and model.storage and model.storage.engine.startswith("Shared"):
             return f"{model.name} asks for a Shared engine, which other servers write too"
     return None
-
-
-def why_rows_may_bypass(layout: Layout, source: AdoptedSource) -> str | None:
-    """A view sees only the inserts of its own server, whatever the guarantee of a rebuild."""
-    catalog = layout.catalog
-    table = catalog.relations.get(source.table_name)
-    if table is None:
-        return None
-    if table.engine in ("Distributed", "Merge", "Buffer"):
-        return f"rows that are inserted into the tables behind {table.name}, or through another server,"
-    is_shared = table.replicas > 1 or table.engine.startswith("Shared")
-    if is_shared and catalog.database_engine == "Atomic" and not catalog.cloud:
-        return f"rows that are inserted into {table.name} on another replica"
-    return None

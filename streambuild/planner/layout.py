@@ -7,7 +7,7 @@ from streambuild.catalog import Catalog, Column, Relation
 from streambuild.catalog.details import Deployment, FeedDetails, StreamDetails
 from streambuild.compiler.graph import Graph, reachable
 from streambuild.errors import StreamBuildError, did_you_mean
-from streambuild.project.sources import AdoptedSource, KafkaSource, Source, StreamSource
+from streambuild.project.sources import AdoptedSource, Source
 from streambuild.sql import landing, names
 from streambuild.sql.query import Binding, Query, Reference, subquery
 from streambuild.sql.quoting import identifier, literal
@@ -138,13 +138,11 @@ class Layout:
 
     def bind_source(self, source: Source, table: str, query: Query | None = None) -> Binding:
         """`table` is SQL: the source's own table or anything with its columns."""
-        if isinstance(source, KafkaSource):
-            return Binding(landing.readable_rows(table), names.raw(source.name), final=False)
         if isinstance(source, AdoptedSource):
             columns = self.adopted_columns(source, [query] if query else None)
             rows = landing.adopted_rows(table, (column.name for column in columns), source.roles)
             return Binding(rows, source.table_name, final=False)
-        return Binding(table, names.raw(source.name), final=False)
+        return Binding(source.readable_rows(table), source.relation, final=False)
 
     def bind_reader(self, reference: Reference, overrides: Mapping[str, str] | None = None) -> Binding:
         """For queries and audits: live tables, or `overrides` (logical name to relation), on all shards."""
@@ -201,7 +199,7 @@ class Layout:
     def _streamed(self) -> set[str]:
         """What has left the project can still be read or rolled back to, and is judged as it was built."""
         sources, models = self.graph.sources, self.graph.models
-        streams = {name for name, source in sources.items() if isinstance(source, StreamSource)}
+        streams = {name for name, source in sources.items() if source.is_stream}
         entrances = (
             *self.catalog.marked("landing", self.project),
             *self.catalog.marked("stream", self.project),

@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 
-from streambuild.planner.sources import lookups
 from tests.harness.postgres import PASSWORD, running_postgres
 from tests.harness.project import KEYS
 from tests.harness.traffic import traffic
@@ -131,7 +130,7 @@ def test_the_plan_warns_of_appended_sums_and_refuses_an_old_server(project, crm,
     crm.declare(append=True, table=f"public.{crm.name}")
     project.edit("pipelines/pl__crm/customers.sql", "MODEL (", 'MODEL (engine "SummingMergeTree()", ')
     assert "to the totals of customers again" in project.json("plan")["warnings"][0]
-    monkeypatch.setattr(lookups, "FIRST_VERSION_WITH_REFRESH", (99, 1))
+    monkeypatch.setattr("streambuild.planner.sources.postgres.FIRST_VERSION_WITH_REFRESH", (99, 1))
     assert "ClickHouse 99.1 or later" in project.build(code=1)
 
 

@@ -11,16 +11,15 @@ from streambuild.planner.plan import Change, Plan
 from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.rebuild.direct import plan_direct
 from streambuild.planner.rebuild.preconditions import check_preconditions
-from streambuild.planner.rebuild.scope import Scope, reshaped_files
+from streambuild.planner.rebuild.scope import Scope
 from streambuild.planner.rebuild.shadows import Rebuild
 from streambuild.planner.rebuild.staging import plan_staging
 from streambuild.planner.request import BuildRequest, Outside
-from streambuild.planner.sources.adopted import plan_adopted
-from streambuild.planner.sources.kafka import ManagedSource
-from streambuild.planner.sources.lookups import plan_file, plan_postgres
+from streambuild.planner.sources.file import reshaped_files
+from streambuild.planner.sources.kind import ShardBuild
+from streambuild.planner.sources.kinds import planner_of
 from streambuild.planner.steps import StepDraft
 from streambuild.planner.upkeep.removal import disconnect_source, dropped
-from streambuild.project.sources import AdoptedSource, FileSource, KafkaSource, PostgresSource
 from streambuild.sql import names
 
 
@@ -71,23 +70,11 @@ def _plan_shard(
         )
         for mode, name in (("virtual", deployment), ("direct", None))
     )
+    build = ShardBuild(
+        draft, outside, scope.models, virtual_closure, direct_closure, setup, staging, direct, finish
+    )
     for name in scope.sources:
-        source = graph.sources[name]
-        if isinstance(source, KafkaSource):
-            managed = ManagedSource(draft, source, outside)
-            managed.plan_build(setup, finish)
-            staging.consumers[name] = direct.consumers[name] = (source, managed.group)
-        elif isinstance(source, AdoptedSource):
-            plan_adopted(draft, source, scope.models, setup, finish)
-        elif isinstance(source, FileSource):
-            if name in reshaped:
-                _refuse_virtual_readers(draft, source, scope)
-            # It must be in place for the first models that read it, and new columns only with their readers.
-            first = deployment is not None and name not in reshaped
-            closure, step = (virtual_closure, staging) if first else (direct_closure, direct)
-            plan_file(closure, step, source, outside.lookups[name], scope.models)
-        elif isinstance(source, PostgresSource):
-            plan_postgres(direct_closure, direct, source, outside)
+        planner_of(graph.sources[name]).plan_build(build)
     draft.stop_if_refused()
     if deployment:
         plan_staging(
@@ -100,27 +87,6 @@ def _plan_shard(
 
 def _models(graph: Graph, scope: Scope, mode: str) -> dict[str, Model]:
     return {name: graph.models[name] for name in scope.of_mode(graph, mode)}
-
-
-def _refuse_virtual_readers(draft: Draft, source: FileSource, scope: Scope) -> None:
-    readers = {
-        name
-        for name in scope.of_mode(draft.graph, "virtual")
-        if source.name in draft.graph.models[name].inputs
-    }
-    readers |= {
-        live.marked.name
-        for live in draft.layout.readers_of([names.raw(source.name)])
-        if live.marked.deployment
-    }
-    if readers:
-        draft.refuse(
-            f"`{source.name}` loses or retypes a column, but every deployment of "
-            f"{', '.join(sorted(readers))} shares its table.",
-            "Declare the new columns as a source with another name, and move the models to it.",
-            source.file,
-            source.line,
-        )
 
 
 def _plan_removed_sources(draft: Draft, step: StepDraft, prune: bool) -> None:

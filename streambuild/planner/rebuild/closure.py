@@ -7,8 +7,7 @@ from typing import TypeAlias
 from streambuild.catalog import Column
 from streambuild.compiler.graph import Model
 from streambuild.planner.draft import Draft
-from streambuild.project.sources import AdoptedSource, KafkaSource
-from streambuild.sql import landing, names
+from streambuild.sql import names
 from streambuild.sql.ddl import empty_select
 from streambuild.sql.query import Binding, Query, Reference
 
@@ -61,16 +60,18 @@ class Closure:
         """For checks, which create nothing."""
         if name in self.models:
             return empty_select(self.models[name].columns)
-        if isinstance(self.draft.graph.sources.get(name), KafkaSource):
-            return empty_select(landing.LANDING_COLUMNS)
+        source = self.draft.graph.sources.get(name)
+        if source and source.is_stream and source.known_columns:
+            return empty_select(source.known_columns)
         return self.source_stand_ins.get(name) or self.after(name)
 
     def columns(self, name: str) -> tuple[Column, ...]:
         """Of a stream source or a live model."""
         source = self.draft.graph.sources.get(name)
-        if isinstance(source, AdoptedSource):
-            return tuple(self.draft.layout.adopted_columns(source))
-        return landing.LANDING_COLUMNS if source else self.draft.layout.live[name].columns
+        if source is None:
+            return self.draft.layout.live[name].columns
+        table = self.draft.catalog.relations.get(source.relation)
+        return tuple(source.known_columns or (table.columns if table else ()))
 
     def render(self, query: Query, naming: Naming, driving: str | None = None) -> str:
         """`driving` is the SQL that stands for the untyped input."""

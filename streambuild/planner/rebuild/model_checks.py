@@ -4,7 +4,7 @@ from streambuild.compiler.graph import Model
 from streambuild.planner.plan import Check
 from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.rebuild.origins import Origin
-from streambuild.project.sources import PostgresSource
+from streambuild.planner.sources.kinds import planner_of
 from streambuild.sql import names
 from streambuild.sql.ddl import trial_table
 from streambuild.sql.query import Query, subquery
@@ -15,7 +15,8 @@ def check_model(closure: Closure, model: Model) -> None:
     draft = closure.draft
     describe = f"DESCRIBE {subquery(closure.render(model.query, closure.before))}"
     subject = f"ClickHouse rejects the query of `{model.name}`"
-    secret = any(isinstance(draft.graph.sources.get(name), PostgresSource) for name in model.inputs)
+    sources = filter(None, map(draft.graph.sources.get, model.inputs))
+    secret = any(planner_of(source).is_checked_with_secrets for source in sources)
     draft.checks.append(Check(describe, subject, model.file, model.query_line, model.authored, secret=secret))
     if model.storage is None:
         return

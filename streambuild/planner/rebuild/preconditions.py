@@ -9,9 +9,8 @@ from streambuild.compiler.hazards import why_engine_is_refused
 from streambuild.errors import did_you_mean
 from streambuild.planner.difference import column_changes
 from streambuild.planner.draft import Draft
-from streambuild.planner.guarantee import why_rows_may_bypass
 from streambuild.planner.rebuild.scope import Scope
-from streambuild.project.sources import AdoptedSource, StreamSource
+from streambuild.planner.sources.kinds import planner_of
 
 # A second copy of each table, and room for its merges.
 _COMFORTABLE_HEADROOM = 2
@@ -23,8 +22,7 @@ def check_preconditions(draft: Draft, scope: Scope, shards: int) -> None:
     _check_size(draft, models)
     _check_disk(draft, models)
     for name in scope.sources:
-        if isinstance(source := draft.graph.sources[name], AdoptedSource):
-            _check_entrance(draft, source, shards)
+        planner_of(draft.graph.sources[name]).check_preconditions(draft, shards)
     for model in models:
         _check_mode(draft, model)
         _check_schema_policy(draft, model)
@@ -63,23 +61,6 @@ def _check_server(draft: Draft, shards: int) -> None:
         )
 
 
-def _check_entrance(draft: Draft, source: AdoptedSource, shards: int) -> None:
-    table = draft.catalog.relations.get(source.table_name)
-    if table and table.engine == "Distributed" and shards > 1:
-        draft.refuse(
-            f"`{source.name}` adopts the Distributed table {table.name}, so each shard would replay "
-            "the rows of all.",
-            "Adopt the local table behind it. That makes rebuilds exact, too.",
-            source.file,
-            source.line,
-        )
-    elif rows := why_rows_may_bypass(draft.layout, source):
-        draft.warnings.append(
-            f"The models of {source.name} get {rows} only at their next rebuild. "
-            f"Send every insert to {source.table_name} on this server."
-        )
-
-
 def _check_replicated_engine(draft: Draft, model: Model) -> None:
     engine = model.storage.engine if model.storage else ""
     if not engine.startswith("Replicated") or draft.catalog.cloud:
@@ -115,7 +96,7 @@ def _check_disk(draft: Draft, models: list[Model]) -> None:
     live, free = draft.layout.live, draft.catalog.free_bytes
     known = sum(live[model.name].bytes for model in models if model.name in live)
     sources = (draft.graph.sources.get(model.source or "") for model in models if model.name not in live)
-    inputs = {source.relation for source in sources if isinstance(source, StreamSource)}
+    inputs = {source.relation for source in sources if source and source.is_stream}
     needed = known + sum(table.bytes for table in map(draft.catalog.relations.get, inputs) if table)
     if free is not None and needed * _COMFORTABLE_HEADROOM > free:
         message = f"The disk holds both copies during a build: about {needed:,} more bytes, of {free:,} free."

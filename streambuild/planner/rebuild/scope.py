@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from streambuild.catalog import Catalog
-from streambuild.catalog.details import Deployment, FileDetails, PostgresDetails
+from streambuild.catalog.details import Deployment
 from streambuild.compiler.graph import Graph, reachable
 from streambuild.compiler.selectors import select
 from streambuild.errors import Diagnostic, Refused
-from streambuild.planner.difference import find_difference, loses_columns
+from streambuild.planner.difference import find_difference
 from streambuild.planner.layout import Layout
 from streambuild.planner.request import BuildRequest, Outside
-from streambuild.project.sources import FileSource, PostgresSource
-from streambuild.sql import names
+from streambuild.planner.sources.file import reshaped_files
+from streambuild.planner.sources.kinds import planner_of
 
 
 @dataclass(frozen=True)
@@ -69,32 +69,12 @@ def _changed_on(layout: Layout, outside: Outside) -> dict[str, str]:
     graph = layout.graph
     changed: dict[str, str] = {}
     for name, source in graph.sources.items():
-        if isinstance(source, PostgresSource):
-            link = layout.catalog.relations.get(names.raw(name))
-            linked = link.details(PostgresDetails) if link else PostgresDetails()
-            # A new password only replaces the link.
-            if linked.address != postgres_details(source, outside).address:
-                changed |= dict.fromkeys(graph.readers.get(name, ()), f"the source {name} changed")
+        if reason := planner_of(source).why_readers_change(layout, outside):
+            changed |= dict.fromkeys(graph.readers.get(name, ()), reason)
     for name, model in graph.models.items():
         if difference := find_difference(layout, model, layout.live.get(name)):
             changed[name] = difference.reason
     return changed
-
-
-def postgres_details(source: PostgresSource, outside: Outside) -> PostgresDetails:
-    address = f"{source.user}@{source.host}:{source.port}/{source.database}/{source.table}"
-    return PostgresDetails(address=address, secrets=outside.secret_digests.get(source.name, ""))
-
-
-def reshaped_files(layouts: Sequence[Layout], outside: Outside) -> set[str]:
-    return {
-        table.marked.name
-        for layout in layouts
-        for table in layout.catalog.marked("lookup", layout.project)
-        if isinstance(layout.graph.sources.get(table.marked.name), FileSource)
-        and table.marked.name in outside.lookups
-        and loses_columns(table.details(FileDetails).loaded, outside.lookups[table.marked.name].columns)
-    }
 
 
 def _close(

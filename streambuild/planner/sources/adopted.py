@@ -7,8 +7,10 @@ from streambuild.catalog import Column, Mark, Relation, Storage
 from streambuild.catalog.details import StreamDetails
 from streambuild.errors import did_you_mean
 from streambuild.planner.draft import Draft
+from streambuild.planner.layout import Layout
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change
+from streambuild.planner.sources.kind import ShardBuild, SourcePlanner
 from streambuild.planner.sources.tally import plan_tally
 from streambuild.planner.steps import StepDraft
 from streambuild.project.sources import AdoptedSource
@@ -24,6 +26,42 @@ _ROLE_TYPES = {
     "_replay_cursor": (_INTEGER, "an integer type"),
     "_replay_timestamp": (_TIME, "DateTime or DateTime64"),
 }
+
+
+class AdoptedPlanner(SourcePlanner[AdoptedSource]):
+    def check_preconditions(self, draft: Draft, shards: int) -> None:
+        source = self.source
+        table = draft.catalog.relations.get(source.table_name)
+        if table and table.engine == "Distributed" and shards > 1:
+            draft.refuse(
+                f"`{source.name}` adopts the Distributed table {table.name}, so each shard would replay "
+                "the rows of all.",
+                "Adopt the local table behind it. That makes rebuilds exact, too.",
+                source.file,
+                source.line,
+            )
+        elif rows := _why_rows_may_bypass(draft.layout, source):
+            draft.warnings.append(
+                f"The models of {source.name} get {rows} only at their next rebuild. "
+                f"Send every insert to {source.table_name} on this server."
+            )
+
+    def plan_build(self, build: ShardBuild) -> None:
+        _plan_relay(build.draft, self.source, build.rebuilt, build.setup, build.finish)
+
+
+def _why_rows_may_bypass(layout: Layout, source: AdoptedSource) -> str | None:
+    """A view sees only the inserts of its own server, whatever the guarantee of a rebuild."""
+    catalog = layout.catalog
+    table = catalog.relations.get(source.table_name)
+    if table is None:
+        return None
+    if table.engine in ("Distributed", "Merge", "Buffer"):
+        return f"rows that are inserted into the tables behind {table.name}, or through another server,"
+    is_shared = table.replicas > 1 or table.engine.startswith("Shared")
+    if is_shared and catalog.database_engine == "Atomic" and not catalog.cloud:
+        return f"rows that are inserted into {table.name} on another replica"
+    return None
 
 
 def validate_adopted(draft: Draft, source: AdoptedSource) -> Relation | None:
@@ -54,7 +92,7 @@ def validate_adopted(draft: Draft, source: AdoptedSource) -> Relation | None:
     return table
 
 
-def plan_adopted(
+def _plan_relay(
     draft: Draft, source: AdoptedSource, rebuilt: Collection[str], setup: StepDraft, finish: StepDraft
 ) -> None:
     """The relay carries only what models read, so that it never blocks a change to the other columns."""

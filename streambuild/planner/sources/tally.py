@@ -4,7 +4,7 @@ from streambuild.catalog.details import TallyDetails
 from streambuild.planner.draft import Draft
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.steps import StepDraft
-from streambuild.project.sources import KafkaSource, StreamSource
+from streambuild.project.sources import StreamSource
 from streambuild.sql import landing, names
 
 
@@ -17,9 +17,7 @@ def plan_tally(draft: Draft, step: StepDraft, source: StreamSource, covers_every
             Statement(ddl.create_table(table, landing.TALLY_COLUMNS, landing.TALLY_STORAGE, mark))
         )
     if not draft.catalog.has(view):
-        rows = ddl.name(source.stream)
-        if isinstance(source, KafkaSource):
-            rows = landing.readable_rows(rows)
+        rows = source.readable_rows(ddl.name(source.stream))
         seconds = source.replay_seconds((live.marked if live else mark).details_as(TallyDetails).mode)
         select = landing.tally_select(rows, seconds)
         step.prepare.append(Statement(ddl.create_feed(view, table, select, draft.mark("tally", source.name))))

@@ -82,9 +82,13 @@ class BaseSource(ABC):
         """The files in the project that hold the source's rows."""
         return ()
 
+    def readable_rows(self, table: str) -> str:
+        """SQL for the rows of `table` that models get. `table` has the columns of its own."""
+        return table
+
     def listed_rows(self, ddl: Ddl, *, drives: bool) -> str:
         """The SQL that stands for the source in the readable DDL of a model."""
-        return ddl.name(self.relation)
+        return self.readable_rows(ddl.name(self.relation))
 
     def mocked_rows(self, rows: str, given: Sequence[str] | None) -> str:
         """Gives a test's mock the columns of the source. `given` names the mock's own columns, if known."""

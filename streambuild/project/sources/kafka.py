@@ -183,8 +183,8 @@ class KafkaSource(BaseStream):
     def replay_columns(self) -> frozenset[str]:
         return self.stored_times
 
-    def listed_rows(self, ddl: Ddl, *, drives: bool) -> str:
-        return landing.readable_rows(ddl.name(self.relation))
+    def readable_rows(self, table: str) -> str:
+        return landing.readable_rows(table)
 
     def mocked_rows(self, rows: str, given: Sequence[str] | None) -> str:
         read_from = {
