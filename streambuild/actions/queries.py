@@ -95,4 +95,4 @@ def _resolved(workspace: Workspace, sql: str) -> str:
     is_split = not parsed.references or any(layout.is_sharded(read.name) for read in parsed.references)
     if is_split and len(workspace.clients) > 1 and not workspace.graph.settings.cluster:
         workspace.notify("This reads the first shard only. Set the target's `cluster` to read all of them.")
-    return parsed.render(layout.bind_reader)
+    return parsed.knowing(layout.graph.sources).render(layout.bind_reader)

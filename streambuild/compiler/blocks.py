@@ -61,6 +61,8 @@ class Reader:
     settings: Settings
     macros: Macros
     problems: Problems
+    # The names of all sources, sound or broken.
+    sources: frozenset[str]
 
     def blocks(self, file: str, keyword: str) -> Iterator[Block]:
         """The file's blocks that start with `keyword`, up to the first syntax error."""
@@ -93,7 +95,7 @@ class Reader:
                 for call in _macro_calls(file_text, flat):
                     hint = "Call the other macro as a Python function."
                     raise SqlSyntaxError("A macro's result cannot call a macro.", call.start, hint)
-            query = query_of(file_text.text, flat)
+            query = query_of(file_text.text, flat).knowing(self.sources)
             if not flat:
                 raise SqlSyntaxError("A SELECT must follow the header.", 0)
             if ";" in query.text:

@@ -29,7 +29,7 @@ def compile_project(root: Path, overrides: Overrides) -> Graph:
     problems = Problems(root)
     with loaded_macros(root, problems) as macros:
         project = load_project(root, overrides, problems, macros.name_source)
-        reader = Reader(project.settings, macros, problems)
+        reader = Reader(project.settings, macros, problems, project.broken.union(project.sources))
         names = Namespace(project, problems)
         for pipeline in project.pipelines.values():
             _read_models(pipeline, reader, names)

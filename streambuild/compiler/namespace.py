@@ -46,6 +46,9 @@ class Namespace:
         hint = "Pipelines, sources and models share one namespace. Rename one of the two."
         self.problems.error(f"The name `{name}` is already that of {owner}.", file, line, hint=hint)
 
+    def is_source(self, name: str) -> bool:
+        return name in self.project.sources or name in self.project.broken
+
     def resolve(self, reference: Reference, file_text: FileText) -> ModelDraft | Source | None:
         """The model or source that a reference names.
 
@@ -53,7 +56,7 @@ class Namespace:
         has been reported.
         """
         name, offset = reference.name, reference.start
-        is_source = name in self.project.sources or name in self.project.broken
+        is_source = self.is_source(name)
         if reference.function == "source" and is_source:
             return self.project.sources.get(name)
         if reference.function == "ref" and name in self.files:
@@ -62,7 +65,7 @@ class Namespace:
                 file_text.error(f"The model `{name}` is disabled.", offset, hint)
             return self.drafts.get(name)
         if is_source:
-            file_text.error(f"`{name}` is a source, not a model.", offset, f'Write __source("{name}").')
+            file_text.error(f"`{name}` is a source, not a model.", offset, "Name a model that reads it.")
         elif name in self.files:
             file_text.error(f"`{name}` is a model, not a source.", offset, f'Write __ref("{name}").')
         elif reference.function == "source":
@@ -70,7 +73,7 @@ class Namespace:
             file_text.error(f"Unknown source `{name}`.", offset, hint)
         else:
             if name not in self._suggestions and len(self._suggestions) < _MOST_SUGGESTIONS:
-                self._suggestions[name] = did_you_mean(name, self.files)
+                self._suggestions[name] = did_you_mean(name, [*self.files, *self.project.sources])
             hint = self._suggestions.get(name) or "A model is named after its file, without `.sql`."
             file_text.error(f"Unknown model `{name}`.", offset, hint)
         return None

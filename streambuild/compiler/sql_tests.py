@@ -131,13 +131,14 @@ class _Test:
         for item in self.items.values():
             start = item.tokens[0].start
             if item.role in ("__source__", "__ref__"):
+                if self.mocks.get(item.subject, item).role != item.role:
+                    self._error(item, f"`{item.subject}` is mocked twice.", "Remove one of the mocks.")
                 self.mocks[item.subject] = item
             if item.role not in (None, "__assert__") and item.subject not in self.names.disabled:
-                wanted.append(
-                    Reference(
-                        "source" if item.role == "__source__" else "ref", item.subject, None, start, start
-                    )
+                is_source = item.role == "__source__" or (
+                    item.role == "__ref__" and self.names.is_source(item.subject)
                 )
+                wanted.append(Reference("source" if is_source else "ref", item.subject, None, start, start))
         found = [(reference.name, self.names.resolve(reference, self.body.file_text)) for reference in wanted]
         self.inputs = {name: it.model if isinstance(it, ModelDraft) else it for name, it in found if it}
         for item in self.items.values():

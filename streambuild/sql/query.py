@@ -1,7 +1,7 @@
 """An author's SELECT, kept as written, with holes where it names its inputs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Container
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from streambuild.sql.quoting import identifier
@@ -42,6 +42,11 @@ class Query:
 
     text: str
     references: tuple[Reference, ...]
+
+    def knowing(self, sources: Container[str]) -> "Query":
+        """`__ref` may name a source. Such a call then counts as `__source`, in fingerprints too."""
+        known = (replace(it, function="source") if it.name in sources else it for it in self.references)
+        return Query(self.text, tuple(known))
 
     def render(self, bind: Callable[[Reference], Binding]) -> str:
         pieces = []

@@ -12,6 +12,15 @@ def built(project):
     return project
 
 
+def test_ref_reads_a_source_and_the_new_spelling_rebuilds_nothing(built):
+    built.edit("pipelines/pl__main/parsed.sql", "__source(", "__ref(")
+    assert built.json("plan", "--changed")["changes"] == []
+    assert built.json("query", 'SELECT count() FROM __ref("events")')["rows"] == [[8]]
+    built.build()
+    built.assert_exact()
+    assert built.json("verify")["models"][0]["outcome"] == "matches"
+
+
 def test_the_extension_chooses_the_format_and_formulas_stay_text(built, tmp_path):
     def written(name, *flags):
         built.run("query", ROWS, "--output", tmp_path / name, *flags)

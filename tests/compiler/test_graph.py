@@ -18,6 +18,17 @@ def shop(project):
     return project.table("off", '__ref("unfinished"', "enabled false")
 
 
+def test_ref_reads_a_source_exactly_as_source_does(shop):
+    def facts():
+        graph = shop.compile()
+        return graph.edges, [(it.name, it.source, it.fingerprint) for it in graph.models.values()]
+
+    before = facts()
+    for path in shop.root.glob("pipelines/**/*.sql"):
+        path.write_text(path.read_text().replace("__source(", "__ref("))
+    assert facts() == before
+
+
 def test_order_sources_and_edges(shop):
     graph = shop.compile()
     assert [(name, model.source, model.relation) for name, model in graph.models.items()] == [
@@ -87,7 +98,7 @@ def test_a_disabled_pipeline_is_left_out(shop):
         ("pl__main", '__source("events")', "", "already that of a pipeline"),
         ("m", '__source("event")', "", "Did you mean `events`?"),
         ("m", '__ref("item")', "", "Did you mean `items`?"),
-        ("m", '__ref("events")', "", 'Write __source("events")'),
+        ("m", '__ref("event")', "", "Did you mean `events`?"),
         ("m", '__source("items")', "", 'Write __ref("items")'),
         ("m", '__ref("off")', "", "`off` is disabled"),
         ("m", '__ref("m")', "", "cycle: m -> m"),

@@ -34,6 +34,13 @@ def test_a_chain_of_real_models_runs_on_mocks(shop, engine):
     assert (engine(case.actual), engine(case.expected)) == ([["pro", 2]], [[2]])
 
 
+def test_a_source_may_be_read_and_mocked_as_a_ref(shop, engine):
+    shop.table("keys", '__ref("events")')
+    ctes = f"{EVENTS.replace('__source__', '__ref__')}, __expected__keys AS (SELECT 'u1' AS kafka_key)"
+    (test,) = written(shop, ctes).compile().tests
+    assert engine(test.cases[0].actual) == [["u1"]]
+
+
 @pytest.mark.parametrize(
     ("mock", "rows"),
     [
@@ -97,7 +104,8 @@ def test_a_test_of_a_disabled_model_is_left_out(shop):
         ("", f"{EVENTS}, __expected__orders AS (SELECT 1 AS kafkakey)", "Did you mean `kafka_key`?"),
         ("", f"{USERS}, __expected__users AS (SELECT 1 AS tier)", "both mocked and expected"),
         ("", f"{USERS}, {USERS}", "Two CTEs"),
-        ("", "__ref__events AS (SELECT 1 AS n)", "is a source"),
+        ("", "__expected__events AS (SELECT 1 AS n)", "is a source"),
+        ("", f"{EVENTS}, {EVENTS.replace('__source__', '__ref__')}", "mocked twice"),
         (
             "",
             "__ref__users AS (FROM __ref('users') SELECT *), __assert__a AS (SELECT __ref('users'))",
