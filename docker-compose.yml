@@ -104,6 +104,11 @@ configs:
         <zookeeper>
           <node><host>keeper</host><port>9181</port></node>
         </zookeeper>
+        <!-- A Replicated database that names no collection logs in to its replicas as `default`, which the
+             image removes. Create one with SETTINGS collection_name = 'replicas'. -->
+        <named_collections>
+          <replicas><cluster_secret>local-use-only</cluster_secret></replicas>
+        </named_collections>
         <remote_servers>
           <replicated>
             <secret>local-use-only</secret>

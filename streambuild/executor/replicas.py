@@ -8,6 +8,11 @@ from streambuild.sql.quoting import literal
 from streambuild.warehouse.client import ServerError
 from streambuild.warehouse.inspect import read_table_engine
 
+_NO_LOGIN = (
+    "they refused this server's login, which is `default` with no password unless the database's "
+    "`collection_name` setting names a collection with a `cluster_secret`"
+)
+
 
 def await_rows_on_their_way(session: Session, table: str, flush: Statement | None) -> None:
     """Call once the tap exists. Such a row would be in neither the spool nor the replay."""
@@ -33,7 +38,9 @@ def await_inserts_on_replicas(session: Session, cluster: str) -> None:
         first = set(session.client.value(inserts))
         session.wait_until(lambda: not first or first.isdisjoint(session.client.value(inserts)))
     except ServerError as error:
+        # This user has logged in already, so a refusal is that of the login between the replicas.
+        cause = _NO_LOGIN if error.name == "AUTHENTICATION_FAILED" else error.summary
         session.warn(
-            f"The inserts that run on other replicas cannot be seen ({error.summary}). One that began "
+            f"The inserts that run on other replicas cannot be seen ({cause}). One that began "
             "before this build and is still running may be missed; `streambuild verify` would show it."
         )

@@ -13,6 +13,7 @@ from tests.harness.waiting import wait_until
 pytestmark = pytest.mark.skipif(
     not USE_CONTAINERS, reason="Replication needs Docker: set STREAMBUILD_TEST_SERVERS=containers."
 )
+LOGIN = "collection_name = 'replicas'"
 AT_LEAST_ONCE = 'delivery.require = "at_least_once"'
 
 
@@ -29,7 +30,7 @@ def project(replicas, tmp_path):
         project.both = [Client(connection, project.database) for connection in replicas.connections]
         engine = f"Replicated('/databases/{project.database}', '{{shard}}', '{{replica}}')"
         for client in project.both:
-            client.execute(f"CREATE DATABASE {project.database} ENGINE = {engine}")
+            client.execute(f"CREATE DATABASE {project.database} ENGINE = {engine} SETTINGS {LOGIN}")
         counted = f"SELECT count() FROM system.clusters WHERE cluster = '{project.database}'"
         wait_until(lambda: project.client.value(counted) == 2)
         project.client = project.both[1]
