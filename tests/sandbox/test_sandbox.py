@@ -87,3 +87,9 @@ def test_without_the_extra_it_says_how_to_install_it(project, monkeypatch):
         importlib.util, "find_spec", lambda name, *more: None if name == "chdb" else find_spec(name, *more)
     )
     assert 'pip install ".[sandbox]"' in project.with_stream().run("plan", "--sandbox", code=1).stderr
+
+
+@pytest.mark.also_on_older
+def test_the_memory_of_a_server_can_be_capped(client):
+    cap = client.value("SELECT value FROM system.server_settings WHERE name = 'max_server_memory_usage'")
+    assert cap == os.environ["STREAMBUILD_SANDBOX_MEMORY"] != "0"

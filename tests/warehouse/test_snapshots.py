@@ -112,3 +112,15 @@ def test_a_table_that_shares_no_parts_is_known_beforehand(client, engine, settin
     client.execute("CREATE TABLE snapshot AS original ENGINE = MergeTree ORDER BY id")
     with pytest.raises(ServerError, match=r"UNIQUE KEY|different"):
         client.execute("ALTER TABLE snapshot ATTACH PARTITION ID 'all' FROM original")
+
+
+def test_a_parent_that_is_only_planned_keeps_its_keys_and_granularity(project):
+    project.with_stream(adopted=True).send(20)
+    storage = 'order_by ["id"], partition_by "key", settings (index_granularity_bytes 0)'
+    project.edit("pipelines/pl__main/parsed.sql", 'order_by ["id"]', storage)
+    # With settings of its own, the child is replayed from a snapshot of its parent.
+    project.edit(
+        "pipelines/pl__main/totals.sql", "engine", "execution_settings (replay (max_threads 1)), engine"
+    )
+    project.build()
+    project.assert_exact()
