@@ -1,23 +1,21 @@
 """`compile --check`: has a throwaway ClickHouse judge the project. No target or broker is touched."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from streambuild.catalog import Catalog, Storage
+from streambuild.catalog import Catalog
 from streambuild.checks.audits import diagnose_audit
 from streambuild.checks.compile_check.empty_build import EmptyBuild, NeedsTarget
+from streambuild.checks.source_kinds import checks_of
 from streambuild.checks.throwaway import throwaway_sandbox
 from streambuild.compiler.graph import Audit, Graph, Model
 from streambuild.errors import Diagnostic, StreamBuildError
 from streambuild.planner.layout import Layout
-from streambuild.project.sources import AdoptedSource, FileSource, KafkaSource, Source
-from streambuild.sql import landing, names
+from streambuild.project.sources import Source
 from streambuild.sql.query import Binding, Query, Reference, subquery
 from streambuild.sql.quoting import identifier
 from streambuild.warehouse.client import Client
-from streambuild.warehouse.kafka import is_security_setting
-from streambuild.warehouse.lookups import describe_file
 from streambuild.warehouse.syntax import standing_alone, syntax_errors
 from streambuild.workspace import Workspace
 
@@ -70,42 +68,17 @@ class _Checker:
         )
 
     def _create_source(self, source: Source) -> list[Diagnostic]:
-        ddl, table = self.build.ddl, names.raw(source.name)
-        if isinstance(source, KafkaSource):
-            return list(self._create_managed(source))
-        if isinstance(source, FileSource):
-            try:
-                columns = describe_file(self.build.client, source)[1]
-                self.build.client.execute(ddl.create_table(table, columns, Storage()))
-            except StreamBuildError as failure:
-                self.unknown[source.name] = f"the source `{source.name}`, which it reads, has an error"
-                return [
-                    found if found.file else replace(found, file=source.file, line=source.line)
-                    for found in failure.diagnostics
-                ]
+        try:
+            return checks_of(source).create_empty(self.build, self.broker)
+        except NeedsTarget as reason:
+            self.unknown[source.name] = str(reason)
             return []
-        kind = "adopted" if isinstance(source, AdoptedSource) else "PostgreSQL"
-        self.unknown[source.name] = (
-            f"the columns of the {kind} table behind `{source.name}` are unknown offline"
-        )
-        return []
-
-    def _create_managed(self, source: KafkaSource) -> Iterator[Diagnostic]:
-        ddl, name, columns = self.build.ddl, source.name, landing.LANDING_COLUMNS
-        self.build.client.execute(ddl.create_table(names.raw(name), columns, landing.landing_storage(None)))
-        with_ttl = ddl.create_table(names.work("", "ttl", name), columns, landing.landing_storage(source.ttl))
-        if (error := self.build.attempt(with_ttl)) and "No such " not in error.message:
-            yield Diagnostic(f"The TTL of `{name}` is not valid: {error.summary}", source.file, source.line)
-        # On the throwaway broker, and with no view to start its consumer.
-        settings = replace(source, broker_list=self.broker).engine_settings("check")
-        settings = {key: value for key, value in settings.items() if not is_security_setting(key)}
-        error = self.build.attempt(
-            ddl.create_linked_table(names.kafka(name), landing.kafka_definition(settings))
-        )
-        if error and error.name == "UNKNOWN_SETTING":
-            yield Diagnostic(
-                f"The settings of `{name}` are not valid: {error.summary}", source.file, source.line
-            )
+        except StreamBuildError as failure:
+            self.unknown[source.name] = f"the source `{source.name}`, which it reads, has an error"
+            return [
+                found if found.file else replace(found, file=source.file, line=source.line)
+                for found in failure.diagnostics
+            ]
 
     def _create_table(self, model: Model) -> list[Diagnostic]:
         problems = []
@@ -140,7 +113,7 @@ class _Checker:
             if reference.name in self.unknown:
                 raise NeedsTarget(self.unknown[reference.name])
             if source := self.graph.sources.get(reference.name):
-                return self.layout.bind_source(source, self.build.ddl.name(names.raw(source.name)))
+                return self.layout.bind_source(source, self.build.ddl.name(source.relation))
             relation = self.graph.models[reference.name].relation
             final = False if reference.name in self.stood_in else None
             return Binding(self.build.ddl.name(relation), relation, final)

@@ -1,14 +1,13 @@
 """The privileges that a build needs, and which of them the connected user lacks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from streambuild.checks.source_kinds import checks_of
+from streambuild.checks.source_kinds.base import Grant
 from streambuild.compiler.graph import Graph
-from streambuild.planner.sources.holds import FIRST_VERSION_WITH_STOP
-from streambuild.project.sources import AdoptedSource, KafkaSource, PostgresSource
 from streambuild.sql.quoting import identifier
 from streambuild.warehouse.client import Client, ServerError
-from streambuild.warehouse.inspect import read_database_engine, read_table_engine
+from streambuild.warehouse.inspect import read_database_engine
 
 _ON_THE_DATABASE = {
     "SELECT, INSERT": "to replay history",
@@ -24,13 +23,6 @@ _SYSTEM_TABLES = {
     "clusters": "to count replicas",
     "server_settings": "to read the drop size limit",
 }
-
-
-@dataclass(frozen=True)
-class Grant:
-    # What follows GRANT, such as `SELECT ON system.parts`.
-    privilege: str
-    purpose: str
 
 
 def missing_grants(client: Client, graph: Graph) -> list[Grant] | None:
@@ -50,7 +42,6 @@ def _is_granted(client: Client, grant: Grant) -> bool:
 
 def _needed(client: Client, graph: Graph) -> Iterator[Grant]:
     database = f"{identifier(client.database)}.*"
-    kinds = {type(source) for source in graph.sources.values()}
     tables = dict(_SYSTEM_TABLES)
     engines = {"MergeTree", "SummingMergeTree", "Null"}
     engines |= {
@@ -61,24 +52,11 @@ def _needed(client: Client, graph: Graph) -> Iterator[Grant]:
     for privileges, purpose in _ON_THE_DATABASE.items():
         yield from (Grant(f"{privilege} ON {database}", purpose) for privilege in privileges.split(", "))
     yield Grant("CREATE ARBITRARY TEMPORARY TABLE ON *.*", "to try each table's definition while planning")
-    if KafkaSource in kinds:
-        tables["kafka_consumers"] = "to see stalled consumers"
-        engines.add("Kafka")
-        yield Grant("KAFKA ON *.*", "to create consumers")
-        if client.version >= FIRST_VERSION_WITH_STOP:
-            yield Grant(f"SYSTEM STREAMING ENGINES ON {database}", "to hold a source")
-    if PostgresSource in kinds:
-        tables["view_refreshes"] = "to see refreshes"
-        engines.add("PostgreSQL")
-        yield Grant("POSTGRES ON *.*", "to link PostgreSQL tables")
-    for source in graph.sources.values():
-        if (
-            isinstance(source, AdoptedSource)
-            and read_table_engine(client, source.table_name) == "Distributed"
-        ):
-            yield Grant(
-                f"SYSTEM FLUSH DISTRIBUTED ON {database}", f"to flush {source.table_name} for a replay"
-            )
+    sources = [checks_of(source) for source in graph.sources.values()]
+    yield from dict.fromkeys(grant for source in sources for grant in source.grants(client))
+    for source in sources:
+        tables |= source.system_tables
+        engines.update(source.engines)
     if database_engine == "Replicated":
         tables["replicas"] = "to count a table's replicas"
         engines |= {f"Replicated{name}" for name in engines}

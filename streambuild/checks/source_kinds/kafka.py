@@ -1,0 +1,48 @@
+"""Checks a Kafka source."""
+
+from collections.abc import Iterator, Mapping
+from typing import ClassVar
+
+from streambuild.checks.compile_check.empty_build import EmptyBuild
+from streambuild.checks.shards import Shard
+from streambuild.checks.source_kinds.base import Difference, Grant, SourceChecks
+from streambuild.errors import Diagnostic
+from streambuild.planner.layout import Layout
+from streambuild.planner.sources.holds import FIRST_VERSION_WITH_STOP
+from streambuild.project.sources import KafkaSource
+from streambuild.sql import landing, names
+from streambuild.sql.quoting import identifier
+from streambuild.warehouse.client import Client
+
+
+class KafkaChecks(SourceChecks[KafkaSource]):
+    engines = ("Kafka",)
+    system_tables: ClassVar[Mapping[str, str]] = {"kafka_consumers": "to see stalled consumers"}
+
+    def relations(self, layout: Layout) -> list[str]:
+        return [self.source.relation, names.kafka(self.source.name), names.feed(self.source.name)]
+
+    def differences(self, shard: Shard) -> Iterator[Difference]:
+        drift = shard.managed(self.source).drift()
+        yield from (Difference(what, self.reset_hint) for what in drift.incompatible)
+        for what in filter(None, [*drift.consumer, drift.ttl]):
+            yield Difference(what, f"Run `streambuild source update {self.source.name}`.")
+
+    def grants(self, client: Client) -> Iterator[Grant]:
+        yield Grant("KAFKA ON *.*", "to create consumers")
+        if client.version >= FIRST_VERSION_WITH_STOP:
+            yield Grant(f"SYSTEM STREAMING ENGINES ON {identifier(client.database)}.*", "to hold a source")
+
+    def create_empty(self, build: EmptyBuild, broker: str) -> list[Diagnostic]:
+        source, ddl, name, columns = self.source, build.ddl, self.source.name, landing.LANDING_COLUMNS
+        build.client.execute(ddl.create_table(source.relation, columns, landing.landing_storage(None)))
+        mistakes = []
+        with_ttl = ddl.create_table(names.work("", "ttl", name), columns, landing.landing_storage(source.ttl))
+        if (error := build.attempt(with_ttl)) and "No such " not in error.message:
+            mistakes.append(f"The TTL of `{name}` is not valid: {error.summary}")
+        # The consumer points at the throwaway broker, and has no view that would start it.
+        settings = source.in_sandbox(broker).engine_settings("check")
+        error = build.attempt(ddl.create_linked_table(names.kafka(name), landing.kafka_definition(settings)))
+        if error and error.name == "UNKNOWN_SETTING":
+            mistakes.append(f"The settings of `{name}` are not valid: {error.summary}")
+        return [Diagnostic(mistake, source.file, source.line) for mistake in mistakes]
