@@ -3,6 +3,7 @@
 from streambuild.catalog import Column
 from streambuild.compiler.blocks import Body
 from streambuild.compiler.file_text import FileText
+from streambuild.errors import did_you_mean
 from streambuild.sql.lexer import Token, flatten
 from streambuild.sql.outputs import Output, loose_operator, read_output
 from streambuild.sql.references import is_star
@@ -45,12 +46,18 @@ def read_columns(file_text: FileText, select: Select) -> tuple[list[Column], lis
     return list(columns.values()), outputs
 
 
-def report_missing_commas(file_text: FileText, select: Select) -> None:
+def report_missing_commas(body: Body) -> None:
     """Reports a missing comma between outputs. Without it, two outputs read as one and a column is lost."""
+    file_text, select = body.file_text, parse_selects(body.nested)[0]
     for tokens in select.outputs:
         for keyword, name, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
-            if keyword.key == "AS" and after.kind != "symbol":
+            if keyword.key != "AS" or (after.kind == "symbol" and after.key != "("):
+                continue
+            if "FROM" not in select.clauses and (hint := did_you_mean(after.text, ["FROM"])):
+                file_text.error(f"`{after.text}` is not a keyword.", after.start, hint)
+            else:
                 file_text.error(f"A comma seems to be missing after `{name.text}`.", after.start, "Add it.")
+            break
 
 
 def _report_no_cast(file_text: FileText, tokens: list[Token], name: str | None) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from streambuild.compiler.audits import compile_audits
 from streambuild.compiler.blocks import Reader
+from streambuild.compiler.columns import report_missing_commas
 from streambuild.compiler.graph import Graph, Model
 from streambuild.compiler.linking import link
 from streambuild.compiler.macros.library import BrokenMacros, loaded_macros
@@ -39,6 +40,8 @@ def compile_project(root: Path, overrides: Overrides) -> Graph:
             _check_pipeline(pipeline, models, reader, names)
         audits = compile_audits(reader, names)
         tests = compile_tests(reader, names)
+    for draft in names.drafts.values() if problems.has_errors else ():
+        report_missing_commas(draft.body)
     problems.raise_errors()
     return Graph(
         project.settings, project.sources, pipelines, models, audits, names.disabled, problems.warnings, tests

@@ -11,7 +11,7 @@ from typing import Any
 
 from streambuild.catalog import Storage
 from streambuild.compiler.blocks import Block, Body, Reader
-from streambuild.compiler.columns import read_columns, report_missing_commas, single_select
+from streambuild.compiler.columns import read_columns, single_select
 from streambuild.compiler.driving import DrivingPath, find_driving, follow, passed_times, refuse_table_reads
 from streambuild.compiler.file_text import Edit, FileText
 from streambuild.compiler.graph import Model
@@ -77,9 +77,6 @@ def compile_model(
         refuse_table_reads(body, path)
         if not body.file_text.errors and not block.whole.errors:
             warn_of_hazards(body, path, storage)
-
-    if select and block.whole.errors:
-        report_missing_commas(body.file_text, select)
 
     times = passed_times(body, path) if driving else ()
     written = body

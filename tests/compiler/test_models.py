@@ -349,3 +349,8 @@ def test_a_missing_comma_explains_an_output_that_seems_absent(project):
     body = f"SELECT kafka_key::String AS k\nkafka_value::String AS v FROM {EVENTS}"
     last = project.model("m", body, "order_by [k]").errors()[-1]
     assert (last.line, last.message) == (3, "A comma seems to be missing after `k`.")
+
+
+def test_a_misspelt_from_is_named(project):
+    errors = project.model("m", f"SELECT kafka_key::String AS k\nFORM {EVENTS}").errors()
+    assert (3, "Did you mean `FROM`?") in [(error.line, error.hint) for error in errors]
