@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from streambuild.catalog import Catalog
 from streambuild.compiler.compile import compile_for_recovery, compile_project
@@ -29,7 +30,7 @@ from streambuild.warehouse.plan_checks import run_checks
 
 
 class Workspace:
-    """Compiles and connects on first use, once. To see edited files, make another."""
+    """What `api.Workspace` is to the layers beneath it. It compiles and connects on first use, once."""
 
     def __init__(
         self,
@@ -45,7 +46,7 @@ class Workspace:
             self.compiled = compiled
 
     @classmethod
-    def for_recovery(cls, root: Path, overrides: Overrides, notify: Callable[[str], None]) -> "Workspace":
+    def for_recovery(cls, root: Path, overrides: Overrides, notify: Callable[[str], None]) -> Self:
         """For commands that need only what is live, which a half-written model must not block."""
         graph = compile_for_recovery(root, overrides)
         if graph.errors:
@@ -157,13 +158,13 @@ class Workspace:
         refused = login_warnings(source for source in changed if isinstance(source, KafkaSource))
         return replace(plan, warnings=(*plan.warnings, *refused))
 
-    def apply(self, plan: Plan, approval: Approval, run: Run | None = None) -> None:
+    def carry_out(self, plan: Plan, approval: Approval, run: Run) -> None:
         """Keep `run` to listen to it or to cancel it; make it with `Run(plan.run_id, plan.command)`."""
         if self.sandbox:
             # A consumer that starts before its topic exists waits many seconds for partitions.
             changed = (self.graph.sources.get(change.name) for change in plan.changes)
             create_topics([source for source in changed if isinstance(source, KafkaSource)])
-        apply(plan, approval, self.clients, run or Run(plan.run_id, plan.command))
+        apply(plan, approval, self.clients, run)
 
 
 def _on_broker(source: Source, broker: str) -> Source:

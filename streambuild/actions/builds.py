@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from streambuild.actions.proofs import with_proofs
 from streambuild.catalog import Catalog
 from streambuild.compiler.graph import Graph
 from streambuild.errors import ProjectError
@@ -57,7 +58,8 @@ def plan_build(workspace: Workspace, request: BuildRequest, *, writing: bool = F
         replace(catalog, arrivals=read_arrivals(client, Layout(graph, catalog), streams, moments, suspects))
         for client, catalog in zip(workspace.clients, catalogs, strict=True)
     ]
-    return workspace.checked(build.plan_build(graph, catalogs, request, scope, outside, names.new_run_id()))
+    plan = workspace.checked(build.plan_build(graph, catalogs, request, scope, outside, names.new_run_id()))
+    return with_proofs(plan, workspace.clients)
 
 
 def plan_destroy(workspace: Workspace, selectors: Sequence[str], *, writing: bool = False) -> Plan:

@@ -3,6 +3,7 @@
 import time
 from functools import cached_property
 
+from streambuild.api import Workspace
 from streambuild.browsing.reading import BoundedClient
 from streambuild.compiler.graph import Graph
 from streambuild.errors import StreamBuildError
@@ -11,7 +12,6 @@ from streambuild.project.settings import Connection, Overrides
 from streambuild.sandbox import control
 from streambuild.warehouse.client import Client
 from streambuild.warehouse.client import Unreachable as Unreachable
-from streambuild.workspace import Workspace
 
 # Seconds to reuse a client. It remembers the server's version and settings, which an upgrade changes.
 _CLIENT_LIFE = 60

@@ -36,6 +36,8 @@ class Definition:
     skipped: int = 0
     # Of those, the ones from `since` on.
     skipped_since: int = 0
+    # Of the skipped rows, the ones that were only a second arrival of a row that was replayed.
+    repeats: int = 0
     # For a model that an adopted source drives: the generation of the relay that has fed it.
     gate: str | None = None
     # Why the table is known to lack rows.

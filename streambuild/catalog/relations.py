@@ -37,6 +37,8 @@ class Relation:
     # Its first rows are gone, as after TRUNCATE.
     trimmed: bool = False
     has_patches: bool = False
+    # Indexes, projections, codecs and the like, in words. No model can declare them.
+    additions: tuple[str, ...] = ()
     mark: Mark | None = None
 
     @property
@@ -90,6 +92,8 @@ class Arrivals:
     held: Mapping[int, int] = field(default_factory=dict)
     # Cutoff, in seconds, to the held rows that are older.
     older: Mapping[int, int] = field(default_factory=dict)
+    # Of the tallied rows, those that were a second arrival of a row which is held once.
+    repeats: Mapping[int, int] = field(default_factory=dict)
     redelivered: bool = False
     # The view whose error keeps the consumer from committing.
     stalled_by: str | None = None
@@ -99,6 +103,18 @@ class Arrivals:
     @property
     def rows(self) -> int:
         return sum(self.held.values())
+
+    @property
+    def repeated_rows(self) -> int:
+        return sum(self.repeats.values())
+
+    def repeats_since(self, built: Definition) -> int:
+        """The rows that a model has counted twice since it was built."""
+        return max(0, self.repeated_rows - built.repeats)
+
+    def gone_since(self, built: Definition) -> int:
+        """The rows that a model reflects and that its source no longer holds."""
+        return self.missing() - built.skipped - self.repeats_since(built)
 
     def held_before(self, moment: int) -> int:
         """Exact for a cutoff that was measured; otherwise to the last whole hour."""

@@ -40,6 +40,15 @@ class AuditResult:
     error: Diagnostic | None = None
 
 
+@dataclass(frozen=True)
+class AuditReport:
+    audits: tuple[AuditResult, ...]
+
+    @property
+    def passed(self) -> bool:
+        return audits_pass(self.audits)
+
+
 def run_audits(
     workspace: Workspace, selectors: Sequence[str] = (), *, force: bool = False
 ) -> list[AuditResult]:

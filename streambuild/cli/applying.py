@@ -107,7 +107,7 @@ def apply_plan(workspace: Workspace, plan: Plan, approval: Approval, format: str
 
         run = Run(plan.run_id, plan.command, listen)
         with _cancelling_on_signals(run):
-            workspace.apply(plan, approval, run)
+            workspace.carry_out(plan, approval, run)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from streambuild.actions import builds
+from streambuild.api import Workspace
 from streambuild.cli import options
 from streambuild.cli.applying import carry_out, output_format, require_unattended
 from streambuild.cli.output import print_diagnostics, print_json, say
@@ -14,7 +15,6 @@ from streambuild.errors import StreamBuildError
 from streambuild.planner.gates import Approval
 from streambuild.planner.plan import Plan
 from streambuild.planner.request import BuildRequest
-from streambuild.workspace import Workspace
 
 _request_options = options.combined(
     options.select_option,
@@ -45,12 +45,19 @@ def plan(workspace: Workspace, verbose: bool, as_json: bool, **asked: Any) -> No
     """
     request = _request(asked)
     planned = _plan(workspace, request, writing=False)
-    command = options.command_line("build", *request.arguments(), *planned.gate_arguments())
+
+    def command(for_a_person: bool) -> str:
+        return options.command_line(
+            "build", *request.arguments(), *planned.gate_arguments(for_a_person=for_a_person)
+        )
+
     if as_json:
-        print_json({**planned.to_json(), "build_command": command})
+        print_json({**planned.to_json(), "build_command": command(False)})
         return
     print_plan(planned, verbose=verbose)
-    say("Nothing to do." if planned.is_empty else f"To apply it:\n  {command}", bold=True)
+    say("Nothing to do." if planned.is_empty else f"To apply it:\n  {command(True)}", bold=True)
+    if any(gate.token is None for gate in planned.gates):
+        say("It is refused until you add the flags that are named above. Read what each one gives up first.")
 
 
 @click.command()
@@ -123,7 +130,7 @@ def _request(asked: dict[str, Any]) -> BuildRequest:
 
 def _plan(workspace: Workspace, request: BuildRequest, writing: bool) -> Plan:
     print_diagnostics(workspace.compiled.warnings)
-    planned = builds.plan_build(workspace, request, writing=writing)
+    planned = workspace.plan(*request.select, **request.options, heal=writing)
     if not writing:
-        write_plan(workspace.root, planned.to_json(), planned.script())
+        write_plan(workspace.root, planned.to_json(), planned.inert_script())
     return planned

@@ -2,14 +2,13 @@
 
 import click
 
+from streambuild.api import Workspace
 from streambuild.checks.doctor.report import diagnose, plan_fix
-from streambuild.checks.status.report import read_status
 from streambuild.cli.applying import apply_plan, carry_out
 from streambuild.cli.health_view import print_diagnosis, print_status
 from streambuild.cli.options import json_option, with_recovery_workspace
 from streambuild.cli.output import print_json, say
 from streambuild.planner.gates import Approval
-from streambuild.workspace import Workspace
 
 
 @click.command()
@@ -20,7 +19,7 @@ def status(workspace: Workspace, as_json: bool) -> None:
 
     Exits with 1 when something is broken, so that a monitor can call it.
     """
-    found = read_status(workspace)
+    found = workspace.status()
     if as_json:
         print_json(found.to_json())
     else:

@@ -115,7 +115,7 @@ def with_workspace(command: Command, *, for_recovery: bool = False) -> Command:
 
     @wraps(command)
     def run(root: Path, overrides: Overrides, **options: Any) -> Any:
-        from streambuild.workspace import Workspace
+        from streambuild.api import Workspace
 
         open_workspace = Workspace.for_recovery if for_recovery else Workspace
         return command(workspace=open_workspace(root, overrides, notify), **options)

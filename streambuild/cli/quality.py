@@ -7,14 +7,12 @@ from pathlib import Path
 
 import click
 
-from streambuild.checks.audits import audits_pass, run_audits
+from streambuild.api import Workspace
 from streambuild.checks.sql_tests.report import run_tests
-from streambuild.checks.verify import report as verifying
 from streambuild.cli.options import json_option, select_option, with_workspace
 from streambuild.cli.output import print_json, say
 from streambuild.cli.quality_view import print_audit, print_test, print_verification
 from streambuild.wording import counted
-from streambuild.workspace import Workspace
 
 
 @click.command()
@@ -51,8 +49,8 @@ def audit(workspace: Workspace, select: tuple[str, ...], force: bool, as_json: b
 
     Exits with 1 if an audit of severity `error` finds a row.
     """
-    results = run_audits(workspace, select, force=force)
-    passed = audits_pass(results)
+    report = workspace.audit(*select, force=force)
+    results, passed = report.audits, report.passed
     if as_json:
         print_json({"passed": passed, "audits": results})
     else:
@@ -83,7 +81,7 @@ def verify(workspace: Workspace, select: tuple[str, ...], as_json: bool) -> None
         show(f"Recomputing: {counted(len(done), 'model')} done")
 
     try:
-        found = verifying.verify(workspace, select, advance)
+        found = workspace.verify(*select, on_model=advance)
     finally:
         show("")
     if as_json:

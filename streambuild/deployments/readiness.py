@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from streambuild.catalog import Catalog, Relation
 from streambuild.catalog.details import Deployment
 from streambuild.checks.audits import AuditResult, run_audit
+from streambuild.deployments.history import history_objections
 from streambuild.deployments.inventory import locate, summarize
 from streambuild.deployments.lag import read_lag
 from streambuild.deployments.table_totals import count_merged
@@ -67,6 +68,11 @@ def audit_deployment(
     objections = (
         *_stoppages(shards, own),
         *(text for table in tables for text in _table_objections(table, workspace.graph.settings.readiness)),
+        *(
+            text
+            for client, layout in shards
+            for text in history_objections(client, layout, deployment_id, own)
+        ),
         *filter(None, map(_audit_objection, audits)),
     )
     return Readiness(deployment_id, not objections, tuple(dict.fromkeys(objections)), tables, audits)

@@ -30,6 +30,7 @@ def apply(plan: Plan, approval: Approval, clients: Sequence[Client], run: Run) -
     require_open(plan, approval)
     if plan.is_empty:
         return
+    run.allows_history_loss = approval.allow_history_loss
     with _writing(clients, run) as (sessions, catalogs):
         if plan.basis and basis_of(catalogs, plan.changes) != plan.basis:
             raise Refused(

@@ -7,8 +7,8 @@ from streambuild.executor.run import Session
 from streambuild.sql.engines import engine_settings
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.client import Row
+from streambuild.warehouse.in_flight import IS_INSERT
 
-IS_INSERT = "query_kind IN ('Insert', 'AsyncInsertFlush')"
 _NOT_OURS = "NOT startsWith(query_id, 'streambuild:') AND query_id != queryID()"
 # No query takes this long to look up its tables.
 _STARTUP_SECONDS = 1

@@ -1,11 +1,11 @@
 """Where no hold is possible: waits until the rows that missed a tap can be read on this server."""
 
 from streambuild.errors import StreamBuildError
-from streambuild.executor.barriers import IS_INSERT
 from streambuild.executor.run import Session
 from streambuild.planner.operations.base import Statement
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.in_flight import IS_INSERT
 from streambuild.warehouse.inspect import read_table_engine
 
 _NO_LOGIN = (

@@ -28,6 +28,7 @@ class Run:
         self.listeners: list[Listener] = [listener] if listener else []
         # Why it must stop. The first cause stands.
         self.halt: BaseException | None = None
+        self.allows_history_loss = False
         self._reporting = threading.Lock()
 
     def cancel(self) -> None:

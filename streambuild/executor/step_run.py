@@ -32,6 +32,9 @@ class StepRun:
         self.history: defaultdict[str, History] = defaultdict(History)
         # Source to its rows by hour, as they stood at its snapshot.
         self.tallies: dict[str, Counter[int]] = {}
+        self.left_out_redeliveries = False
+        # The tables that were found to hold no more than their successors.
+        self.level_tables: set[str] = set()
         self.until_the_end = ExitStack()
 
     def count(self, table: str) -> int:

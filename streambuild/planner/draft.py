@@ -13,7 +13,7 @@ from streambuild.planner.guarantee import why_inexact
 from streambuild.planner.layout import Layout
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.operations.switches import Meet
-from streambuild.planner.plan import Action, Change, Check, Gate, Plan, ReplaySummary, basis_of
+from streambuild.planner.plan import Action, Change, Check, EarlyProof, Gate, Plan, ReplaySummary, basis_of
 from streambuild.planner.protocol import write_protocol
 from streambuild.planner.sources.holds import ConsumerHold, SourceHold, TableHold
 from streambuild.planner.steps import Step, StepDraft
@@ -42,6 +42,7 @@ class Draft:
         self.replays: list[ReplaySummary] = []
         self.gates: list[Gate] = []
         self.checks: list[Check] = []
+        self.proofs: list[EarlyProof] = []
         self.warnings: list[str] = []
         self.notes: list[str] = []
         self.refusals: list[Diagnostic] = []
@@ -192,6 +193,7 @@ def assemble(command: str, drafts: Sequence[Draft], deployment_id: str | None = 
         creates_database=any(draft.catalog.database_engine is None for draft in drafts),
         stages=tuple(tuple(_write_stage(drafts, stage)) for stage in stages),
         checks=tuple(tuple(draft.checks) for draft in drafts),
+        proofs=tuple(tuple(draft.proofs) for draft in drafts),
         basis=basis_of([draft.catalog for draft in drafts], changes),
     )
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 from streambuild.catalog import Catalog
 from streambuild.catalog.details import StreamDetails
 from streambuild.planner.operations.base import comment, script_of
+from streambuild.planner.operations.proofs import Proof
 from streambuild.planner.steps import Step
 from streambuild.project.settings import Delivery
 from streambuild.sql.quoting import identifier
@@ -82,6 +83,15 @@ class Check:
     control: str | None = None
 
 
+@dataclass(frozen=True)
+class EarlyProof:
+    """A proof that is run as the plan is made. Rows that it finds close the history gate."""
+
+    proof: Proof
+    # For a table that stays: the start of a warning, which takes the place of the gate.
+    warning: str | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     # Such as `build` or `deployment promote`.
@@ -100,8 +110,9 @@ class Plan:
     creates_database: bool = False
     # Run in order. Each holds one step per shard, and those commit together.
     stages: tuple[tuple[Step, ...], ...] = ()
-    # One tuple per shard.
+    # Both have one tuple per shard.
     checks: tuple[tuple[Check, ...], ...] = field(default=(), repr=False)
+    proofs: tuple[tuple[EarlyProof, ...], ...] = field(default=(), repr=False)
     # What the warehouse held when the plan was made; see `basis_of`. Empty if it does not matter.
     basis: str = ""
 
@@ -117,10 +128,20 @@ class Plan:
         inputs = [(replay.input, replay.models, replay.guarantee) for replay in self.replays]
         return _digest((self.command, self.database, changes, gates, inputs, self.basis))
 
-    def gate_arguments(self) -> list[str]:
-        """What a command line needs to pass every gate."""
-        flags = dict.fromkeys(gate.flag for gate in self.gates)
+    def gate_arguments(self, *, for_a_person: bool = False) -> list[str]:
+        """What a command line needs to pass every gate. A person has to add those that give up rows."""
+        flags = dict.fromkeys(gate.flag for gate in self.gates if gate.token or not for_a_person)
         return [word for flag in flags for word in flag.split(" ", 1)]
+
+    def inert_script(self) -> str:
+        """For a file. Run by hand, without its waits and replays, the script would empty live tables."""
+        header = (
+            f"The plan for `streambuild {self.command}` on {self.database}, for reading only.\n"
+            "Every line is a comment, so running this file does nothing. Do not run its statements by hand:\n"
+            "without the waits and replays between them, they would swap empty tables in for live ones.\n"
+            "{{...}} stands for SQL that is known only when the plan runs."
+        )
+        return f"{comment(header)}\n\n{comment(self.script())}\n"
 
     def script(self) -> str:
         """Every statement that applying it may send to change something, but for the lock and run history."""

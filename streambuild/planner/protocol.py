@@ -9,6 +9,7 @@ from streambuild.catalog import Column, Storage
 from streambuild.planner.operations.audits import Audit
 from streambuild.planner.operations.base import Deferred, Operation, Statement
 from streambuild.planner.operations.definitions import RecordDefinitions
+from streambuild.planner.operations.proofs import Prove
 from streambuild.planner.operations.replays import CatchUp, Drain
 from streambuild.planner.operations.snapshots import AwaitMutations
 from streambuild.planner.operations.stalls import RefuseNewStalls
@@ -45,6 +46,7 @@ def write_protocol(step: StepDraft, ddl: Ddl, journal: str, decides: bool) -> It
     yield from [Audit(tuple(step.audits))] if step.audits else ()
     yield Meet()
     yield from catch_up
+    yield from [Prove(tuple(step.proofs), CatchUp(movable))] if step.proofs else ()
     yield from step.checks
     yield Meet()
 
@@ -55,6 +57,7 @@ def write_protocol(step: StepDraft, ddl: Ddl, journal: str, decides: bool) -> It
     exact = tuple(spool for spool in step.spools.values() if spool.is_exact)
     if views := [*(spool.tap for spool in exact), *(shadow.view for shadow in step.shadows)]:
         yield Drain(exact, Statement(ddl.drop(*views)))
+    yield from step.recounts
     yield Meet()
 
     # 5. Write the switch down. The deciding shard does so last, and that commits the step everywhere.

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 from streambuild.catalog import Column
 from streambuild.errors import StreamBuildError
@@ -35,18 +36,24 @@ class BuildRequest:
                 "Write it as YYYYMMDDTHHMMSSZ_<letters and digits>, such as 20260101T120000Z_tax.",
             )
 
-    def arguments(self) -> list[str]:
-        """The same request on the command line."""
-        words = [word for selector in self.select for word in ("--select", selector)]
-        for name in (
+    @property
+    def options(self) -> dict[str, Any]:
+        """All but the selectors."""
+        names = (
             "changed",
             "include_missing_upstream",
             "full_refresh",
             "prune",
             "start_time",
             "deployment_id",
-        ):
-            if value := getattr(self, name):
+        )
+        return {name: getattr(self, name) for name in names}
+
+    def arguments(self) -> list[str]:
+        """The same request on the command line."""
+        words = [word for selector in self.select for word in ("--select", selector)]
+        for name, value in self.options.items():
+            if value:
                 words.append(f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}"))
         return words
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from streambuild.planner.operations.audits import AuditQuery
 from streambuild.planner.operations.base import Operation, Statement
 from streambuild.planner.operations.definitions import Shadow
+from streambuild.planner.operations.proofs import Proof, Recount
 from streambuild.planner.operations.replays import Spool
 from streambuild.planner.sources.holds import SourceHold
 from streambuild.project.sources import KafkaSource
@@ -28,7 +29,9 @@ class StepDraft:
     splits: dict[str, Split] = field(default_factory=dict)
     fill: list[Operation] = field(default_factory=list)
     audits: list[AuditQuery] = field(default_factory=list)
-    # These judge the filled tables, once those have caught up.
+    proofs: list[Proof] = field(default_factory=list)
+    recounts: list[Recount] = field(default_factory=list)
+    # For a step that only judges what an earlier one has built.
     checks: list[Operation] = field(default_factory=list)
     # Journalled, so that a later run finishes what a killed one began.
     switch: list[Statement] = field(default_factory=list)

@@ -46,7 +46,7 @@ class Jobs:
 
         def work() -> None:
             try:
-                workspace.apply(plan, approval, job.run)
+                workspace.carry_out(plan, approval, job.run)
             except StreamBuildError as error:
                 job.error = error
             except Exception as error:

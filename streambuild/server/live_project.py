@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from streambuild.api import Workspace
 from streambuild.compiler.compile import compile_project
 from streambuild.compiler.graph import Graph
 from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
 from streambuild.project.settings import Overrides
-from streambuild.workspace import Workspace
 
 _COMPILED_FOLDERS = ("sources", "pipelines", "macros", "tests", "audits")
 

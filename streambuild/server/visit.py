@@ -13,6 +13,7 @@ from starlette.datastructures import QueryParams
 from starlette.responses import HTMLResponse, Response
 
 from streambuild import __version__
+from streambuild.api import Workspace
 from streambuild.browsing.bounded import BoundedWorkspace, ClientPool
 from streambuild.compiler.graph import Graph
 from streambuild.errors import ProjectError, StreamBuildError, did_you_mean
@@ -20,7 +21,6 @@ from streambuild.server import formats
 from streambuild.server.jobs import Jobs
 from streambuild.server.live_project import LiveProject, Snapshot
 from streambuild.server.verdicts import Verdicts
-from streambuild.workspace import Workspace
 
 T = TypeVar("T")
 

@@ -115,9 +115,9 @@ def expiries(ttl: str) -> list[Expiry]:
     return found
 
 
-def expiry_condition(ttl: str) -> str:
-    """SQL that is true for the rows that a TTL may have deleted or rolled up by now."""
-    return " OR ".join(f"(({rule.time}) <= now() AND ({rule.only}))" for rule in expiries(ttl)) or "0"
+def expiry_condition(ttl: str, moment: str = "now()") -> str:
+    """SQL that is true for the rows that a TTL may have deleted or rolled up by `moment`."""
+    return " OR ".join(f"(({rule.time}) <= {moment} AND ({rule.only}))" for rule in expiries(ttl)) or "0"
 
 
 def keeps_rows_inside(engine: str) -> bool:

@@ -80,6 +80,10 @@ def columns_in(tokens: Sequence[Token], bound: frozenset[str] = frozenset()) -> 
     return found
 
 
+def column_names(expression: str) -> set[str]:
+    return set(columns_in(nest(tokenize(expression))))
+
+
 def unformatted(tokens: Sequence[Token]) -> str:
     """Joins flat tokens into text that does not depend on spacing, comments or the case of keywords."""
     return " ".join([token.key if token.key in _ANY_CASE else token.text for token in tokens])

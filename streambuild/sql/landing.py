@@ -17,7 +17,8 @@ _LANDED = (
     ("kafka_header_keys", "Array(String)", "`_headers.name`"),
     ("kafka_header_values", "Array(String)", "`_headers.value`"),
     ("kafka_landed_at", "DateTime64(3)", "now64(3)"),
-    ("kafka_error", "String", "_error"),
+    # The format only balances braces, and a model would read `{a:1}` as zeros.
+    ("kafka_error", "String", "if(_error != '' OR isValidJSON(message), _error, 'Not valid JSON')"),
     ("_replay_partition", "Int32", "_partition"),
     ("_replay_offset", "Int64", "_offset"),
     ("_replay_timestamp", "Nullable(DateTime64(3))", "_timestamp_ms"),

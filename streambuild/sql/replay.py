@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from streambuild.catalog import Column
 from streambuild.sql.ddl import column_list
-from streambuild.sql.landing import INSERT_ID, MESSAGE
+from streambuild.sql.landing import INSERT_ID, MESSAGE, READABLE
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal
 
@@ -84,6 +84,15 @@ def is_first_landing(later: str) -> str:
 
 def is_only_landing(later: str) -> str:
     return f"({MESSAGE}) NOT IN (SELECT * EXCEPT landed FROM {later})"
+
+
+def landed_again(old: str, new: str) -> str:
+    """The readable rows of a landing table that was set aside, whose messages the new one holds too."""
+    early = f"NOT ifNull(_replay_timestamp > (SELECT max(_replay_timestamp) FROM {old}), 0)"
+    message = f"sipHash64({MESSAGE})"
+    return (
+        f"(SELECT * FROM {old} WHERE {READABLE} AND {message} IN (SELECT {message} FROM {new} WHERE {early}))"
+    )
 
 
 def last_landed_offsets(landing: str) -> str:

@@ -1,14 +1,16 @@
 """Measures what has reached each source, what it still holds, and whether its consumer is stuck."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from streambuild.catalog import Arrivals
 from streambuild.catalog.details import TallyDetails
 from streambuild.planner.layout import Layout
+from streambuild.planner.repeats import deduplication_window, first_whole_hour, retired_landings
 from streambuild.project.source_tables import replay_seconds, source_table
-from streambuild.project.sources import KafkaSource, StreamSource
+from streambuild.project.sources import AdoptedSource, KafkaSource, Source, StreamSource
 from streambuild.sql import landing, names, replay
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal, unquote
@@ -70,12 +72,42 @@ def read_arrivals(
             tallied[name],
             held[name],
             before[name],
+            _repeats(
+                client,
+                layout,
+                layout.graph.sources[name],
+                Counter(tallied[name]) - Counter(held[name]),
+                held[name],
+            ),
             redelivered=name in managed and name in suspects and has_redeliveries(client, names.raw(name)),
             stalled_by=stalls.get(name),
             stalled_since=stalled_since.get(name),
         )
         for name in held
     }
+
+
+def _repeats(
+    client: Client, layout: Layout, source: Source, missing: Counter[int], held: Mapping[int, int]
+) -> Mapping[int, int]:
+    """Of the rows that are `missing` in each hour, those that only arrived twice."""
+    if not (missing and held):
+        return {}
+    table = layout.catalog.relations[source.relation]
+    if isinstance(source, AdoptedSource) and deduplication_window(table):
+        first = first_whole_hour(layout, source)
+        return {hour: rows for hour, rows in missing.items() if hour >= first and hour in held}
+    landed_again: Counter[int] = Counter()
+    if isinstance(source, KafkaSource):
+        seconds = source.replay_seconds(
+            layout.catalog.relations[names.tally(source.name)].details(TallyDetails).mode
+        )
+        for old in retired_landings(layout, source.name):
+            rows = replay.landed_again(client.ddl.name(old.name), client.ddl.name(table.name))
+            landed_again.update(
+                {row["hour"]: row["rows"] for row in client.rows(landing.tally_select(rows, seconds))}
+            )
+    return landed_again & missing
 
 
 def _oldest_uncommitted(client: Client, source: StreamSource) -> int | None:
@@ -93,7 +125,7 @@ def _held_condition(client: Client, layout: Layout, source: StreamSource, is_sta
     table = layout.catalog.relations[source_table(source)]
     if not isinstance(source, KafkaSource) or all(column.name != "kafka_error" for column in table.columns):
         return "1"
-    was_reset = any(old.marked.name == source.name for old in layout.catalog.marked("retired"))
+    was_reset = bool(retired_landings(layout, source.name))
     was_emptied = table.trimmed and not table.has_ttl
     if not ((table.mutated or was_emptied or was_reset) and has_redeliveries(client, table.name)):
         return landing.READABLE

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from streambuild.catalog import WORK_PREFIX, Catalog, Column, Dependent, Mark, Relation
+from streambuild.sql import additions
 from streambuild.sql.names import RUN_ID, fits
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal
@@ -119,7 +120,9 @@ def read_relations(
     tables = client.rows(f"""
         SELECT name, engine, toString(uuid) AS uuid, engine_full, as_select AS `select`, partition_key,
             sorting_key, primary_key, storage_policy, total_rows AS rows, ifNull(total_bytes, 0) AS bytes,
-            dateDiff('second', metadata_modification_time, now()) AS age, comment
+            dateDiff('second', metadata_modification_time, now()) AS age, comment,
+            if(endsWith(engine, 'MergeTree') AND match(create_table_query, {literal(additions.PATTERN)}),
+                create_table_query, '') AS definition
         FROM system.tables WHERE {scope("name")} AND NOT {_IS_REFRESH_COPY} ORDER BY name""")
     # Arrays, since some servers write a tuple as an object.
     described = client.rows(f"""
@@ -135,6 +138,7 @@ def read_relations(
             mark=mark if mark and fits(mark, row["name"]) else None,
             columns=tuple(Column(name, type_) for name, type_, _ in listed),
             aliases=frozenset(name for name, _, kind in listed if kind == "ALIAS"),
+            additions=tuple(additions.additions(row.pop("definition"))),
             **row,
         )
     return relations

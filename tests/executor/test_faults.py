@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import threading
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -14,6 +13,7 @@ from streambuild.catalog.details import LockDetails
 from streambuild.executor import lock
 from streambuild.sql.names import LOCK
 from streambuild.warehouse.client import Unreachable
+from tests.harness.interference import proxy
 from tests.harness.kills import Doomed, kill_points
 from tests.harness.project import Project
 from tests.harness.servers import Servers
@@ -103,32 +103,13 @@ def connection_that_drops(port, text):
     """Passes requests on, but hangs up instead of answering the first that holds `text`."""
     seen = []
 
-    def serve(near):
-        with near, socket.create_connection(("127.0.0.1", port)) as far, suppress(OSError):
-            doomed = threading.Event()
-            threading.Thread(target=answer, args=(near, far, doomed), daemon=True).start()
-            while data := near.recv(1 << 20):
-                if text in data:
-                    seen.append(data)
-                    if len(seen) == 1:
-                        doomed.set()
-                far.sendall(data)
+    def is_first(data):
+        if text in data:
+            seen.append(data)
+        return text in data and len(seen) == 1
 
-    def answer(near, far, doomed):
-        with suppress(OSError):
-            while (data := far.recv(1 << 20)) and not doomed.is_set():
-                near.sendall(data)
-            near.shutdown(socket.SHUT_RDWR)
-
-    def accept():
-        with suppress(OSError):
-            while True:
-                threading.Thread(target=serve, args=[listener.accept()[0]], daemon=True).start()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=accept, daemon=True).start()
-        yield listener.getsockname()[1], seen
-        listener.shutdown(socket.SHUT_RDWR)
+    with proxy(port, drops_answer=is_first) as own_port:
+        yield own_port, seen
 
 
 def test_a_replay_whose_answer_is_lost_is_not_sent_again(built):

@@ -11,12 +11,12 @@ from functools import cached_property
 from click.testing import CliRunner
 from confluent_kafka import Producer
 
+from streambuild.api import Workspace
 from streambuild.cli.main import program
 from streambuild.project.settings import Overrides
 from streambuild.warehouse.client import Client
 from streambuild.warehouse.inspect import read_detached
 from streambuild.warehouse.kafka import BrokerUnreachable, read_offsets
-from streambuild.workspace import Workspace
 from tests.harness.waiting import wait_until
 
 KEYS = 7
@@ -89,6 +89,12 @@ class Project:
         ]
         lines += ["[targets.test]", f'database = "{self.database}"', target, *shards]
         self.write("streambuild_project.toml", "\n".join(lines))
+
+    def connect_with(self, **settings):
+        """Gives the project's connection these settings, and no others."""
+        self.configure()
+        listed = ", ".join(f"{name} = {json.dumps(value)}" for name, value in settings.items())
+        self.edit("streambuild_project.toml", "[connection]", f"[connection]\nsettings = {{{listed}}}")
 
     def model(self, name, sql, header="", pipeline="pl__main"):
         self.write(f"pipelines/{pipeline}/{name}.sql", f"MODEL ({header});\n{textwrap.dedent(sql)}\n")

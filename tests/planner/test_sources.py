@@ -2,6 +2,7 @@
 
 import pytest
 
+from streambuild.catalog import Mark
 from streambuild.sql import landing
 from streambuild.warehouse.arrivals import read_stalls
 from tests.harness.kills import kill_points
@@ -262,3 +263,22 @@ def test_the_retries_of_a_stall_hide_no_lost_history(project):
     wait_until(lambda: project.value("SELECT count() FROM raw__events") > 6)
     project.edit("pipelines/pl__main/parsed.sql", "intDiv", "intDivOrZero")
     assert "--allow-history-loss" in project.build(code=1)
+
+
+def test_invalid_json_is_set_aside_and_an_older_source_learns_that_from_an_update(built):
+    # As the first release made it.
+    select = landing.ingest_select(f"{built.database}.kafka__events").replace("isValidJSON(message)", "1")
+    built.execute(f"ALTER TABLE mv__events MODIFY QUERY {select}")
+    built.execute(built.client.ddl.remark("mv__events", Mark("shop", "ingest", "events")))
+    (source,) = built.json("status")["sources"]
+    assert source["health"] == "ok" and "source update events" in source["notes"][0]
+    assert "source update events" in built.run("status").stdout
+    assert built.json("plan", "--changed")["empty"]
+
+    assert "invalid JSON is set aside" in built.run(*UPDATE).stdout
+    assert built.json("status")["sources"][0]["notes"] == []
+    built.produce(['{"a":1,}', "{a:1}", '{"x":NaN}'])
+    rejected = "SELECT kafka_value, kafka_error FROM raw__events WHERE kafka_error != '' ORDER BY kafka_value"
+    wait_until(lambda: len(built.rows(rejected)) == 3)
+    assert built.rows(rejected) == [(text, "Not valid JSON") for text in ('{"a":1,}', '{"x":NaN}', "{a:1}")]
+    built.assert_exact()

@@ -7,12 +7,12 @@ from multiprocessing.pool import ThreadPool
 from typing import Any, Literal, TypeAlias
 
 from streambuild.checks.shards import Shard, read_shard
-from streambuild.checks.verify.recomputation import CannotJudge
 from streambuild.checks.verify.reconciliation import Bucket
 from streambuild.checks.verify.redeliveries import count_on_several_shards
 from streambuild.checks.verify.verifier import Verdict, Verifier
 from streambuild.compiler.selectors import select
 from streambuild.errors import StreamBuildError
+from streambuild.planner.recomputation import CannotJudge
 from streambuild.project.sources import AdoptedSource, KafkaSource
 from streambuild.warehouse.client import ServerError
 from streambuild.wording import format_time

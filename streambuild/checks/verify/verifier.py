@@ -7,20 +7,25 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from streambuild.catalog import Arrivals, Relation, collapses
-from streambuild.checks.verify.in_flight import await_rows_in_flight
-from streambuild.checks.verify.recomputation import CannotJudge, Recomputation, recomputations
 from streambuild.checks.verify.reconciliation import Bucket, Reconciliation
-from streambuild.checks.verify.reconciling import Shape, Side, shape_of
+from streambuild.checks.verify.reconciling import Side
 from streambuild.checks.verify.redeliveries import Redeliveries, count_redeliveries
 from streambuild.compiler.repeatability import INPUT_ROWS
 from streambuild.planner.layout import Layout
+from streambuild.planner.recomputation import CannotJudge, Recomputation, recomputations
 from streambuild.project.sources import KafkaSource, StreamSource
 from streambuild.sql.column_types import base_type
 from streambuild.sql.engines import engine_ttl, retention_seconds
+from streambuild.sql.merging import Shape, shape_of
 from streambuild.warehouse.arrivals import read_arrivals
 from streambuild.warehouse.client import READ_ONLY, Client
+from streambuild.warehouse.in_flight import await_rows_in_flight
 from streambuild.warehouse.inspect import read_output_types
 from streambuild.wording import format_time
+
+_COMPARABLE = (
+    "MergeTree", "SummingMergeTree", "AggregatingMergeTree", "ReplacingMergeTree", "CoalescingMergeTree",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,8 @@ class Verifier:
 
     def verify(self, table: Relation) -> Verdict:
         *nearer, from_source = recomputations(self.layout, table)
+        if (family := from_source.storage.family) not in _COMPARABLE:
+            raise CannotJudge(f"what a {family} table holds cannot be told from its input")
         if not nearer:
             return self._compare(from_source)
         # After a redelivery the parent may have counted a batch twice, so agreeing with it proves nothing.
@@ -160,7 +167,7 @@ class Verifier:
     def _shape(self, how: Recomputation) -> Shape:
         query = how.queries[-1]
         if not query.aggregates:
-            return shape_of(how.table, query.unrepeatable, lambda _column, _function: True)
+            return shape_of(how.table, how.storage, query.unrepeatable, lambda _column, _function: True)
         sums = {
             column.name: column.type
             for column in how.table.columns
@@ -175,6 +182,7 @@ class Verifier:
         rounded = {name for name, stored in sums.items() if _decimals(uncast[name]) > _decimals(stored)}
         return shape_of(
             how.table,
+            how.storage,
             query.unrepeatable,
             lambda column, function: query.combining.get(column) == function and column not in rounded,
         )
@@ -199,7 +207,12 @@ class Verifier:
             # A batch may reach the tally before the table.
             await_rows_in_flight(self.client, source)
             last = self._arrivals(source)
-        lost = {hour for hour, rows in first.tallied.items() if last.held.get(hour, 0) < rows}
+        # A row that arrived twice and is held once is no loss, and excuses no model that counts it twice.
+        lost = {
+            hour
+            for hour, rows in first.tallied.items()
+            if last.held.get(hour, 0) + last.repeats.get(hour, 0) < rows
+        }
         if loses_new_rows:
             # In an hour that is still filling, the new rows may hide a loss.
             lost |= {hour for hour, rows in last.tallied.items() if rows != first.tallied.get(hour)}

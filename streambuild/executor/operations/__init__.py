@@ -7,6 +7,7 @@ from streambuild.executor.operations import (  # noqa: F401
     deliveries,
     holds,
     loads,
+    proofs,
     replays,
     snapshots,
     stalls,

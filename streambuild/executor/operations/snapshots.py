@@ -77,6 +77,7 @@ def leave_out_redeliveries(operation: LeaveOutRedeliveries, run: StepRun) -> Non
     if not has_redeliveries(run.client, input.snapshot or input.table):
         return
     perform_all(operation.find, run)
+    run.left_out_redeliveries = True
     run.history[input.table].exclusions.append(replay.is_first_landing(run.ddl.name(operation.later)))
     run.session.warn(
         f"{input.table} holds messages that were delivered more than once. This build counts each once; "

@@ -50,6 +50,11 @@ def plan_direct(rebuild: Rebuild, reasons: dict[str, str], prune: bool) -> None:
         stays = model.mode == "direct" and model.name not in closure.models
         if stays and live and not live.marked.deployment:
             record_protection(draft, step, model, live)
+            if live.additions:
+                draft.notes.append(
+                    f"{live.name} has additions by hand, which its next rebuild drops: "
+                    f"{', '.join(live.additions)}."
+                )
     follow_cluster(draft, step, closure.models)
     draft.warnings += [
         f"{view.details(FeedDetails).target} is disabled and reads columns that change, so it gets no more "

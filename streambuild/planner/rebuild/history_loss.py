@@ -69,10 +69,13 @@ def _lost_rows(
     now: int, arrivals: Arrivals, model: Model, built: Definition, skipped: int, window: Window
 ) -> int:
     """Of the skipped rows, the ones that the live table reflects and that its own TTL would have kept."""
-    lost = skipped - built.skipped
+    lost = skipped - built.skipped - arrivals.repeats_since(built)
     if built.windowed and built.since and not window.seeded:
         # Old rows that come back must not make up for newer ones that go.
-        lost = max(lost, min(skipped, arrivals.missing(built.since) - built.skipped_since))
+        lost = max(
+            lost,
+            min(skipped, arrivals.missing(built.since) - built.skipped_since - arrivals.repeats_since(built)),
+        )
     spans = [retention_seconds(storage.ttl) for storage in (built.storage, model.storage) if storage]
     if span := min(filter(None, spans), default=None):
         horizon = now - span

@@ -76,10 +76,10 @@ def _is_anchor(closure: Closure, live: Relation) -> bool:
     # It has counted each redelivery, and a dropped partition leaves no trace.
     # In such doubt the source is better, as long as it has as much history.
     arrivals = closure.draft.catalog.arrivals_at(built.source)
-    in_doubt = arrivals.redelivered or live.partition_key
+    in_doubt = arrivals.redelivered or arrivals.repeats_since(built) or live.partition_key
     if arrivals.stalled_by or not live.rows:
         return False
-    return not in_doubt or arrivals.missing() > built.skipped
+    return not in_doubt or arrivals.gone_since(built) > 0
 
 
 def _is_timed(closure: Closure, name: str, column: str) -> bool:

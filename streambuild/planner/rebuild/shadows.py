@@ -16,10 +16,12 @@ from streambuild.planner.operations.definitions import Shadow
 from streambuild.planner.plan import Action, Change, Gate
 from streambuild.planner.rebuild.closure import Closure, Naming
 from streambuild.planner.rebuild.fills import Fills
+from streambuild.planner.rebuild.history_checks import HistoryChecks
 from streambuild.planner.rebuild.history_loss import skipped_rows, weigh_loss
 from streambuild.planner.rebuild.model_checks import check_model
 from streambuild.planner.rebuild.origins import keeps_emitted_rows
 from streambuild.planner.rebuild.windows import Window, choose_windows
+from streambuild.planner.repeats import deduplicating
 from streambuild.planner.request import BuildRequest, Outside
 from streambuild.planner.steps import StepDraft
 from streambuild.project.sources import AdoptedSource
@@ -36,6 +38,7 @@ class Rebuild:
         self.outside = outside
         self.windows = choose_windows(self.draft.layout, closure.models.values(), request)
         self.fills = Fills(closure, step, self.windows)
+        self.checks = HistoryChecks(closure, step, self.fills.origins)
         # Model to the rows of its source that it would stop reflecting.
         self.lost: dict[str, int] = {}
         self._marks: dict[str, Mark] = {}
@@ -44,10 +47,15 @@ class Rebuild:
         closure, step = self.closure, self.step
         for model in closure.tables:
             assert model.storage
-            create = self.ddl.create_table(closure.shadow(model.name), model.columns, model.storage)
+            create = self.ddl.create_table(
+                closure.shadow(model.name),
+                model.columns,
+                deduplicating(self.draft.layout, model, model.storage),
+            )
             step.prepare.append(Statement(create, file=model.file))
         self.draft.hold(step, (model.source for model in closure.tables))
         self.fills.plan()
+        self.checks.warn_of_repeats()
         skipped = skipped_rows(closure, self.fills.origins, self.windows)
         for model in closure.models.values():
             live = self.predecessor(model)
@@ -64,8 +72,7 @@ class Rebuild:
                     closure.shadow(model.name), closure.render(model.query, closure.during)
                 )
                 step.fill.append(Statement(view, file=model.file))
-            if live:
-                self._weigh_history(model, live, skipped.get(model.name, 0))
+            self._guard_history(model, live, skipped.get(model.name, 0))
             check_model(closure, model)
             self._record(model, live, reasons[model.name])
 
@@ -138,10 +145,30 @@ class Rebuild:
             windowed=window.drops_history or bool(window.seeded and live and live.definition.windowed),
             since=window.since,
             skipped=skipped,
+            repeats=arrivals.repeated_rows,
             skipped_since=arrivals.missing(window.since) if window.since else 0,
             gate=self.draft.relay_generation(driver) if isinstance(driver, AdoptedSource) else None,
         )
         return Mark(self.draft.project, "model", model.name, self.closure.deployment, definition)
+
+    def _guard_history(self, model: Model, live: Relation | None, skipped: int) -> None:
+        wanted, taken = self._marks[model.name].definition, self.draft.catalog.relations.get(model.relation)
+        assert wanted
+        if live:
+            self._weigh_history(model, live, skipped)
+        if (old := live or taken) and old.additions:
+            self.draft.warnings.append(
+                f"The new table of {model.name} will lack what was added to {old.name} by hand: "
+                f"{', '.join(old.additions)}."
+            )
+        if model.name in self.lost:
+            return
+        self.checks.compare_with_parent(model, skipped)
+        # A staged table replaces nothing until it is promoted, and is proved then.
+        if live and not self.closure.deployment:
+            self.checks.replace_own(model, live, wanted)
+        elif taken and not (self.closure.deployment or self.draft.owns(taken)):
+            self.checks.take_over(model, taken, wanted)
 
     def _weigh_history(self, model: Model, live: Relation, skipped: int) -> None:
         loss = weigh_loss(self.closure, model, live, skipped, self.windows[model.name])

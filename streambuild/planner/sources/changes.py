@@ -40,8 +40,11 @@ def plan_source_update(
         managed = _built(draft, source, outside)
         drift = managed.drift()
         managed.refuse_incompatible(drift)
+        upgrades = ["invalid JSON is set aside from now on"] * managed.lands_invalid_json
         if drift.consumer:
             managed.replace_consumer(step)
+        elif managed.lands_invalid_json:
+            step.prepare += managed.check_json()
         if drift.ttl:
             managed.check_ttl()
             # Parts must learn their new expiry, or a longer TTL would not save them; this avoids a rewrite.
@@ -54,7 +57,7 @@ def plan_source_update(
                 draft.warnings.append(
                     f"The new TTL expires {expiring:,} landed rows. No later build can replay them."
                 )
-        if differences := [*drift.consumer, *filter(None, [drift.ttl])]:
+        if differences := [*drift.consumer, *filter(None, [drift.ttl]), *upgrades]:
             managed.record(
                 "update", f"{'; '.join(differences)}. The landing table and the group {managed.group} stay"
             )
@@ -117,10 +120,18 @@ def _reset_managed(managed: ManagedSource, step: StepDraft) -> None:
         f"{differences}. Its {managed.raw.rows or 0:,} landed rows are set aside as {raw}__before_<run>",
     )
     managed.warn_of_used_group()
+    if managed.rereads_its_topic and managed.raw.rows:
+        draft.warnings.append(
+            f"The group {managed.group} reads {managed.source.topic} anew, so the models on {name} count "
+            "each "
+            "message that the broker still holds a second time. Once the source has caught up, "
+            f"`streambuild build --select source:{name}` counts each once again."
+        )
     draft.notes.append(
         f"The models on {name} keep their rows and go on with the new stream; "
         "a message that it delivers again counts again. "
-        "Rebuilding them from the new landing table alone needs --allow-history-loss."
+        "Rebuilding them from the new landing table alone needs --allow-history-loss, unless every earlier "
+        "message has come again."
     )
 
 

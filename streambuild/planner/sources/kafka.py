@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
-from streambuild.catalog import Relation, engine_family
-from streambuild.catalog.details import ConsumerDetails, LandingDetails
+from streambuild.catalog import Mark, Relation, engine_family
+from streambuild.catalog.details import ConsumerDetails, IngestDetails, LandingDetails
 from streambuild.planner.dependents import refuse_other_ingests
 from streambuild.planner.draft import Draft
 from streambuild.planner.operations.base import Statement
@@ -59,6 +59,22 @@ class ManagedSource:
     def settings(self) -> dict[str, Scalar]:
         everything = self.source.engine_settings(self.group)
         return {key: value for key, value in everything.items() if key not in TLS_SETTINGS}
+
+    @property
+    def rereads_its_topic(self) -> bool:
+        """Whether the project names the live topic, but not the group's place in it."""
+        changed = {key for key, wanted in self.identity.items() if self.live.get(key, wanted) != wanted}
+        return "kafka_topic_list" not in changed and not changed.isdisjoint(
+            ("kafka_group_name", "kafka_broker_list")
+        )
+
+    @property
+    def lands_invalid_json(self) -> bool:
+        """True for a source that was made before messages were checked. That is no drift."""
+        ingest = self.draft.catalog.relations.get(names.feed(self.source.name))
+        return (
+            ingest is not None and self.draft.owns(ingest) and not ingest.details(IngestDetails).checks_json
+        )
 
     def drift(self) -> Drift:
         incompatible: list[str] = []
@@ -230,12 +246,20 @@ class ManagedSource:
                 "ClickHouse needs its own, under <kafka> in its server configuration."
             )
 
+    def check_json(self) -> list[Statement]:
+        """Changes the live ingest view in one step, so the consumer need not stop."""
+        ddl, view = self.draft.ddl, names.feed(self.source.name)
+        select, mark = self._ingest()
+        return [Statement(ddl.alter(view, f"MODIFY QUERY {select}")), Statement(ddl.remark(view, mark))]
+
     def _create_ingest(self) -> Statement:
-        ddl, name = self.draft.ddl, self.source.name
-        select = landing.ingest_select(ddl.name(names.kafka(name)))
-        return Statement(
-            ddl.create_feed(names.feed(name), names.raw(name), select, self.draft.mark("ingest", name))
-        )
+        name = self.source.name
+        return Statement(self.draft.ddl.create_feed(names.feed(name), names.raw(name), *self._ingest()))
+
+    def _ingest(self) -> tuple[str, Mark]:
+        name = self.source.name
+        select = landing.ingest_select(self.draft.ddl.name(names.kafka(name)))
+        return select, self.draft.mark("ingest", name, IngestDetails(checks_json=True))
 
     def warn_of_used_group(self) -> None:
         if self.source.name in self.outside.used_groups:

@@ -49,7 +49,7 @@ def dropped(relation: Relation, reason: str) -> Change:
 def lost_with(draft: Draft, relation: Relation) -> str | None:
     """What dropping it costs, if it is the last to reflect some of its source's rows."""
     built = relation.definition
-    gone = draft.catalog.arrivals_at(built.source).missing() - built.skipped
+    gone = draft.catalog.arrivals_at(built.source).gone_since(built)
     if not relation.rows or gone <= 0:
         return None
     return (

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from streambuild.actions.runs import list_runs
 from streambuild.browsing.bounded import SandboxStopped, current_writer
 from streambuild.checks.shards import Problem
-from streambuild.checks.status.report import Status, read_status
+from streambuild.checks.status.report import Status
 from streambuild.deployments.inventory import DeploymentSummary, list_deployments
 from streambuild.errors import StreamBuildError
 from streambuild.server.pages.sources import sample_file
@@ -45,7 +45,7 @@ def page(visit: Visit) -> Response:
 
 
 def panel(visit: Visit) -> Response:
-    status = read_status(visit.workspace)
+    status = visit.workspace.status()
     concerns = [*_faults(status), *_failed_checks(visit), *_unbuilt_work(status)]
     # Deployments are read from every shard. If one is down, `status` has already reported that.
     try:
@@ -63,7 +63,7 @@ def panel(visit: Visit) -> Response:
 
 
 def first_steps(visit: Visit) -> Response:
-    return visit.render("panels/first_steps.html", steps=_progress(visit, read_status(visit.workspace)))
+    return visit.render("panels/first_steps.html", steps=_progress(visit, visit.workspace.status()))
 
 
 def connection(visit: Visit) -> Response:

@@ -7,14 +7,13 @@ from typing import Protocol
 
 from starlette.responses import Response
 
-from streambuild.actions.builds import plan_build
 from streambuild.actions.deployments import plan_janitor, plan_promotion, plan_rollback
+from streambuild.api import Workspace
 from streambuild.errors import Diagnostic, Refused, StreamBuildError
 from streambuild.planner.gates import Approval
 from streambuild.planner.plan import Gate, Plan
 from streambuild.planner.request import BuildRequest
 from streambuild.server.visit import Visit, find, go_to, url
-from streambuild.workspace import Workspace
 
 
 class PlanChanged(StreamBuildError):
@@ -53,7 +52,7 @@ def review(visit: Visit, action: str) -> Response:
         plan=plan,
         action=action,
         button=asked.button,
-        command=visit.command(*asked.words, *plan.gate_arguments()),
+        command=visit.command(*asked.words, *plan.gate_arguments(for_a_person=True)),
     )
 
 
@@ -99,7 +98,11 @@ def _build(visit: Visit) -> _Action:
         full_refresh=bool(visit.text("full_refresh")),
         prune=bool(visit.text("prune")),
     )
-    return _Action("Build", ["build", *request.arguments()], partial(plan_build, request=request))
+
+    def plan(workspace: Workspace, /, *, writing: bool) -> Plan:
+        return workspace.plan(*request.select, **request.options, heal=writing)
+
+    return _Action("Build", ["build", *request.arguments()], plan)
 
 
 def _promote(visit: Visit) -> _Action:

@@ -2,7 +2,6 @@
 
 from starlette.responses import Response
 
-from streambuild.checks.audits import run_audits
 from streambuild.checks.sql_tests.report import run_tests
 from streambuild.server.visit import NotFound, Visit
 
@@ -20,7 +19,7 @@ def run(visit: Visit, kind: str) -> Response:
     if kind == "tests":
         visit.site.verdicts.record_tests(visit.graph, run_tests(workspace, selectors))
     elif kind == "audits":
-        results = run_audits(workspace, selectors, force=bool(visit.text("force")))
+        results = list(workspace.audit(*selectors, force=bool(visit.text("force"))).audits)
         visit.site.verdicts.record_audits(visit.graph, results)
     else:
         raise NotFound("Only tests and audits can be run.")

@@ -9,7 +9,6 @@ from starlette.responses import Response
 
 from streambuild.actions import producing, sources
 from streambuild.browsing import traffic
-from streambuild.checks.status.report import read_status
 from streambuild.compiler.graph import Graph
 from streambuild.compiler.listing import source_ddl
 from streambuild.errors import StreamBuildError
@@ -29,7 +28,7 @@ def listing_panel(visit: Visit) -> Response:
     states = {}
     # The list of sources is useful without their states, and the sidebar says that the warehouse is down.
     with suppress(StreamBuildError):
-        states = {status.name: status for status in read_status(visit.workspace).sources}
+        states = {status.name: status for status in visit.workspace.status().sources}
     return visit.render("panels/sources.html", sources=visit.graph.sources.values(), states=states)
 
 
@@ -51,7 +50,7 @@ def page(visit: Visit, name: str) -> Response:
 
 def health(visit: Visit, name: str) -> Response:
     source = _source(visit, name)
-    whole = read_status(visit.workspace)
+    whole = visit.workspace.status()
     status = next(each for each in whole.sources if each.name == name)
     return visit.render("panels/source.html", source=source, status=status, now=whole.now)
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from streambuild.checks.verify.recomputation import CannotJudge
-from streambuild.executor.barriers import IS_INSERT
+from streambuild.planner.recomputation import CannotJudge
 from streambuild.project.sources import KafkaSource, StreamSource
 from streambuild.sql import names
 from streambuild.sql.quoting import literal
@@ -11,6 +10,7 @@ from streambuild.warehouse.client import Client
 from streambuild.warehouse.inspect import IS_MARKED
 from streambuild.warehouse.waiting import wait_until
 
+IS_INSERT = "query_kind IN ('Insert', 'AsyncInsertFlush')"
 PATIENCE_SECONDS = 60
 # How long to wait for an insert that does not name the table. It could reach it only through someone's view.
 _STRANGER_SECONDS = 5

@@ -1,32 +1,27 @@
-"""Plans how `verify` recomputes a live model: from which table, over which range, and with what doubts."""
+"""Works out how to recompute a live model: from which table, over which range, and with what doubts."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from streambuild.catalog import Relation
+from streambuild.catalog import Relation, Storage
 from streambuild.catalog.details import FileDetails
-from streambuild.checks.verify import reconciling
 from streambuild.compiler.repeatability import Repeatability
 from streambuild.errors import StreamBuildError
 from streambuild.planner.layout import Layout
 from streambuild.project.source_tables import source_table, time_column
 from streambuild.project.sources import AdoptedSource, FileSource, StreamSource
-from streambuild.sql import landing, names, replay
+from streambuild.sql import landing, merging, names, replay
 from streambuild.sql.column_types import as_stored, base_type
 from streambuild.sql.ddl import Ddl
 from streambuild.sql.engines import Expiry, expiries, expiry_condition
-from streambuild.sql.expressions import columns_in
-from streambuild.sql.lexer import nest, tokenize
+from streambuild.sql.expressions import column_names
 from streambuild.sql.query import Binding, Query, Reference, subquery
 from streambuild.sql.quoting import identifier
 from streambuild.sql.references import parse_query
 from streambuild.wording import format_time
 
-_COMPARABLE = (
-    "MergeTree", "SummingMergeTree", "AggregatingMergeTree", "ReplacingMergeTree", "CoalescingMergeTree",
-)  # fmt: skip
 # Matches an aggregate that cannot make a rolled-up row newer than the rows that it replaces.
 _KEEPS_AGE = re.compile(r"(?i)((min|max|any|anyLast|toDate\w*|toStartOf\w+)\()+`?\w+`?\)+")
 
@@ -48,12 +43,17 @@ class Recomputation:
     source: StreamSource
     # The source's table, or the table of a model that keeps every row that it produced.
     origin: Relation
-    # The models after the origin, down to the one that is verified. Their live SQL is used.
+    # The models after the origin, down to the one that is recomputed. Their live SQL is used.
     path: tuple[Relation, ...]
 
     @property
     def table(self) -> Relation:
         return self.path[-1]
+
+    @property
+    def storage(self) -> Storage:
+        assert self.table.definition.storage
+        return self.table.definition.storage
 
     @property
     def starts_at_source(self) -> bool:
@@ -115,11 +115,11 @@ class Recomputation:
         unrepeatable = self.queries[-1].unrepeatable
         if self.seconds:
             return Bucketing("hour", f"toString(intDiv({self.seconds}, 3600))")
-        if table.partition_key and unrepeatable.isdisjoint(_columns(table.partition_key)):
+        if table.partition_key and unrepeatable.isdisjoint(column_names(table.partition_key)):
             return Bucketing(
                 "partition", f"CAST(ifNull(toString(({table.partition_key})), 'NULL'), 'String')"
             )
-        keys = reconciling.expressions_of(table.sorting_key)
+        keys = merging.expressions_of(table.sorting_key)
         for column in sorted(table.columns, key=lambda column: column.name not in keys):
             is_usable = column.name not in unrepeatable and (
                 column.name in keys or not (storage and storage.collapses)
@@ -146,16 +146,12 @@ class Recomputation:
 
     def doubts(self) -> Iterator[str]:
         """Reasons why a correct table may still differ from its recomputation."""
-        storage = self.table.definition.storage
-        assert storage
+        storage = self.storage
         replacing = storage.family == "ReplacingMergeTree"
+        yield from self.changing_inputs()
         for table, query in zip(self.path, self.queries, strict=True):
-            place = "" if table is self.table else f"in {table.marked.name}, "
-            reasons = [
-                query.obstacle(keeps_one_row_per_key=replacing),
-                *self._changing_inputs(table, query.query),
-            ]
-            yield from (place + reason for reason in reasons if reason)
+            if obstacle := query.obstacle(keeps_one_row_per_key=replacing):
+                yield self._place(table) + obstacle
             if query.aggregates and table is not self.table:
                 yield f"it was fed the partial rows of {table.marked.name}, an aggregate"
         if self.queries[-1].aggregates and not storage.collapses:
@@ -171,18 +167,33 @@ class Recomputation:
         if self.starts_at_source and isinstance(self.source, AdoptedSource) and self.origin.mutated:
             yield f"rows of {self.origin.name} have been updated or deleted"
 
+    def changing_inputs(self) -> Iterator[str]:
+        """Of the doubts, those about joined tables that may have changed since a row was computed."""
+        for table, query in zip(self.path, self.queries, strict=True):
+            yield from (self._place(table) + reason for reason in self._changing_inputs(table, query.query))
+
+    def _place(self, table: Relation) -> str:
+        return "" if table is self.table else f"in {table.marked.name}, "
+
+    @property
+    def has_steady_buckets(self) -> bool:
+        """Whether a row falls in the same bucket however its input was divided into inserts."""
+        *above, last = self.queries
+        names = {column.name for column in self.table.columns}
+        varying = {name for query in above for name in query.aggregated if name in names} | last.aggregated
+        return varying.isdisjoint(column_names(self.bucketing.sql))
+
     @property
     def aggregated_key(self) -> str | None:
         """A column of the merge key that each insert computes on its own, such as the day of `min(t)`."""
-        storage, keys = self.table.definition.storage, reconciling.key_columns(self.table)
+        storage, keys = self.table.definition.storage, merging.key_columns(self.table)
         return (
             min(keys & self.queries[-1].aggregated, default=None) if storage and storage.collapses else None
         )
 
     def _merge_doubts(self) -> Iterator[str]:
-        storage, keys = self.table.definition.storage, reconciling.key_columns(self.table)
-        assert storage
-        arguments = reconciling.engine_arguments(storage)
+        storage, keys = self.storage, merging.key_columns(self.table)
+        arguments = merging.engine_arguments(storage)
         replacing = storage.family == "ReplacingMergeTree"
         if varying := keys & self.queries[-1].unrepeatable:
             yield f"its key `{min(varying)}` gets another value each time"
@@ -205,10 +216,10 @@ class Recomputation:
                 yield f"older rows were joined to older content of {name}"
 
 
-def recomputations(layout: Layout, table: Relation) -> list[Recomputation]:
-    """The ways to recompute a table: from the nearest model that has kept all rows, if any, and from the
-    source.
-    """
+def recomputations(
+    layout: Layout, table: Relation, may_start_at: Callable[[str], bool] = lambda _: True
+) -> list[Recomputation]:
+    """One from the nearest model that has kept all rows, if there is one, and then one from the source."""
     built = table.definition
     source = layout.graph.sources.get(built.source or "")
     if built.storage is None:
@@ -217,8 +228,6 @@ def recomputations(layout: Layout, table: Relation) -> list[Recomputation]:
         raise CannotJudge(f"its source {built.source} is no longer in the project")
     if not isinstance(source, StreamSource):
         raise CannotJudge("PostgreSQL keeps no history to recompute it from")
-    if built.storage.family not in _COMPARABLE:
-        raise CannotJudge(f"what a {built.storage.family} table holds cannot be told from its input")
     chain = list(_chain(layout, table))[::-1]
     origin = layout.catalog.relations.get(source_table(source))
     if origin is None:
@@ -227,7 +236,11 @@ def recomputations(layout: Layout, table: Relation) -> list[Recomputation]:
         raise CannotJudge(
             f"{origin.name} is a {origin.engine} table, which need not hold what passed through it"
         )
-    anchors = [index for index, parent in enumerate(chain[:-1]) if _holds_all(parent)]
+    anchors = [
+        index
+        for index, parent in enumerate(chain[:-1])
+        if _holds_all(parent) and may_start_at(parent.marked.name)
+    ]
     nearest = [Recomputation(layout, source, chain[at], tuple(chain[at + 1 :])) for at in anchors[-1:]]
     return [*nearest, Recomputation(layout, source, origin, tuple(chain))]
 
@@ -252,14 +265,10 @@ def _holds_all(table: Relation) -> bool:
 
 
 def _deciding_columns(rule: Expiry) -> set[str]:
-    return _columns(f"{rule.time}, {rule.only}")
+    return column_names(f"{rule.time}, {rule.only}")
 
 
 def _may_renew_rows(rule: Expiry) -> bool:
     """Whether a row that this rule has rolled up could pass for one that has not expired."""
     values = (rule.assigned[name] for name in _deciding_columns(rule) if name in rule.assigned)
     return not all(_KEEPS_AGE.fullmatch(value.replace(" ", "")) for value in values)
-
-
-def _columns(expression: str) -> set[str]:
-    return set(columns_in(nest(tokenize(expression))))

@@ -1,0 +1,32 @@
+"""Lists what a table has beyond names and types: its indexes, projections, codecs and the like."""
+
+from collections.abc import Iterator
+
+from streambuild.sql.lexer import nest, split, tokenize
+from streambuild.sql.quoting import unquote
+
+# The server writes these in capitals, which tells them from a column of the same name.
+_ENTRIES = {"INDEX": "index", "PROJECTION": "projection", "CONSTRAINT": "constraint"}
+_OF_COLUMNS = {
+    "CODEC": "codec",
+    "TTL": "TTL",
+    "DEFAULT": "default",
+    "MATERIALIZED": "expression",
+    "ALIAS": "expression",
+}
+# Lets the server skip the definitions that have none.
+PATTERN = "|".join(f" {word}[ (]" for word in (*_ENTRIES, *_OF_COLUMNS))
+
+
+def additions(create_table: str) -> Iterator[str]:
+    """Such as "the index `by_id`" and "the codec of `note`"."""
+    body = next((token for token in nest(tokenize(create_table)) if token.key == "("), None)
+    for first, *rest in filter(None, split(body.inner) if body else ()):
+        if first.text in _ENTRIES:
+            yield f"the {_ENTRIES[first.text]} `{unquote(rest[0].text)}`"
+        else:
+            yield from (
+                f"the {_OF_COLUMNS[token.text]} of `{unquote(first.text)}`"
+                for token in rest
+                if token.text in _OF_COLUMNS
+            )
