@@ -23,16 +23,16 @@ from streambuild.workspace import Workspace
 @dataclass(frozen=True, kw_only=True)
 class TableReadiness:
     model: str
-    # With engines merged, on all shards.
+    # Rows on all shards, counted as the engine would merge them.
     staged_rows: int
     active_rows: int | None
-    # None with no active rows.
+    # Staged rows divided by active rows. None if there are no active rows.
     row_ratio: float | None
     # Seconds, on the worst shard. None where the table has no time to measure by.
     lag: int | None
-    # Rows of the source that the replaced table reflects and this one does not.
+    # How many source rows the active table was computed from, and this one was not.
     lost_rows: int
-    # Its query fails on input rows that it has not taken in.
+    # The error, if its query fails on input rows that the table does not have yet.
     error: str | None = None
 
 
@@ -79,7 +79,11 @@ def audit_deployment(
 
 
 def require_passing_audits(workspace: Workspace, deployment_id: str, catalogs: Sequence[Catalog]) -> None:
-    """For a build that finds its virtual part staged already: a retry must not get past failed audits."""
+    """Refuses if a staged deployment fails its audits.
+
+    A repeated build finds its virtual models already staged, and must not get past the audits that stopped
+    the first one.
+    """
     layouts = workspace.layouts(catalogs)
     audits = _run_audits(workspace, layouts, deployment_id, layouts[0].deployment(deployment_id).replaces)
     hint = f"{deployment_id} stays staged. To build only the direct pipelines, name them with --select."
@@ -97,7 +101,7 @@ def _measure(
     model = table.marked.name
     if not shards[0][1].is_sharded(model):
         shards = shards[:1]
-    # The active table first, so that rows arriving in between cannot lower the ratio.
+    # Count the active table first, so that rows arriving between the two counts cannot lower the ratio.
     before = None
     if active and all(active in layout.catalog.relations for _, layout in shards):
         before = sum(count_merged(client, active) for client, _ in shards)
@@ -120,7 +124,7 @@ def _measure(
 
 
 def _stoppages(shards: Sequence[tuple[Client, Layout]], own: Mapping[str, Relation]) -> Iterator[str]:
-    """These hold back every table below them, whether or not its lag can be measured."""
+    """Stalls, holds and broken relays. Each keeps rows from the tables, even where no lag can be measured."""
     for client, layout in shards:
         feeds = {layout.feeds[table.name].name for table in own.values() if table.name in layout.feeds}
         for source, view in read_stalls(client).items():
@@ -150,7 +154,7 @@ def _table_objections(table: TableReadiness, limits: ReadinessLimits) -> Iterato
 def _run_audits(
     workspace: Workspace, layouts: Sequence[Layout], deployment_id: str, models: Collection[str]
 ) -> tuple[AuditResult, ...]:
-    """Those that read one of the models, as they would run if the deployment were published."""
+    """Runs the audits that read one of the models, as they would run if the deployment were published."""
     previews = [Layout(layout.graph, layout.catalog) for layout in layouts]
     for preview in previews:
         deployment = preview.deployment(deployment_id)

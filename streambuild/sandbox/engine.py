@@ -55,8 +55,9 @@ def configure(folder: Path, ports: Ports, cluster: list[Ports], password: str) -
   </consumer></kafka>
 </clickhouse>
 """)
-    # The engine signs itself in as `default` and can give no password. So that nobody else can use
-    # that account, it has one session and one query, both taken, and no right but to listen.
+    # The engine signs itself in as `default`, and cannot give a password. To keep anyone else from using that
+    # account, it allows one session and one query, which the engine takes up, and its only right is to
+    # listen.
     (folder / "users.xml").write_text(f"""<clickhouse>
   <profiles>
     <default>
@@ -110,7 +111,10 @@ def load_chdb() -> types.ModuleType:
 
 
 def end_with_input() -> None:
-    """The parent holds the other end, so no server is left behind however the parent dies."""
+    """Exits when standard input closes.
+
+    The parent holds that pipe, so the server ends however the parent dies.
+    """
 
     def watch(pipe: int) -> None:
         os.read(pipe, 1)

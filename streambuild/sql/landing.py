@@ -27,7 +27,7 @@ _LANDED = (
 LANDING_COLUMNS = tuple(Column(name, type_) for name, type_, _ in _LANDED)
 LANDING_ORDER = ("_replay_partition", "_replay_offset")
 READABLE = "kafka_error = ''"
-# One message. An array lands as several rows of one message, all at the same time.
+# The columns that identify one message. A JSON array lands as several rows, which have all of them in common.
 MESSAGE = (
     "kafka_topic, _replay_partition, _replay_offset, ifNull(toUnixTimestamp64Milli(_replay_timestamp), 0)"
 )

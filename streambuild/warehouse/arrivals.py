@@ -26,7 +26,10 @@ def read_arrivals(
     cutoffs: Sequence[int],
     suspects: Collection[str],
 ) -> dict[str, Arrivals]:
-    """`suspects` are the sources to search for redeliveries."""
+    """What has reached each source, and what it still holds.
+
+    Only `suspects` are searched for redeliveries.
+    """
     relations = layout.catalog.relations
     stalls = read_stalls(client) if any(isinstance(source, KafkaSource) for source in sources) else {}
     tallies, counts = [], []
@@ -49,7 +52,7 @@ def read_arrivals(
             f"FROM {client.ddl.name(table.name)} "
             f"WHERE {counts_as_held} GROUP BY _streambuild_hour"
         )
-    # The tally first: rows that land in between then look like a surplus, never like a loss.
+    # Read the tally first. Rows that land between the two reads then look like extra rows, never like a loss.
     tallied: dict[str, dict[int, int]] = {source.name: {} for source in sources}
     for name, hour, rows in map(dict.values, client.rows(" UNION ALL ".join(tallies)) if tallies else ()):
         tallied[name][hour] = rows
@@ -129,7 +132,8 @@ def _held_condition(client: Client, layout: Layout, source: StreamSource, is_sta
     was_emptied = table.trimmed and not table.has_ttl
     if not ((table.mutated or was_emptied or was_reset) and has_redeliveries(client, table.name)):
         return landing.READABLE
-    # A failed try lands, but may not reach the tally. Such rows must not make up for rows that were removed.
+    # A retried batch lands again, but may not reach the tally. Those copies must not hide rows that were
+    # removed.
     later = subquery(replay.later_landings(client.ddl.name(table.name)))
     return (
         f"{landing.READABLE} AND {(replay.is_only_landing if is_stalled else replay.is_first_landing)(later)}"
@@ -144,7 +148,7 @@ def has_redeliveries(client: Client, table: str) -> bool:
 
 
 def read_stalls(client: Client) -> dict[str, str]:
-    """Source to the view that has thrown since its consumer last committed."""
+    """For each stalled source, the view that has thrown since its consumer last committed."""
     stalls = {}
     with suppress(ServerError):
         for row in client.rows(f"""
@@ -157,7 +161,7 @@ def read_stalls(client: Client) -> dict[str, str]:
 
 
 def has_committed(client: Client, source: str) -> bool:
-    """Since its Kafka table was made or the server started. True if that cannot be read."""
+    """Whether the consumer has committed since its table was made or the server started. True if unknown."""
     with suppress(ServerError):
         return bool(client.value(f"SELECT sum(num_commits) FROM {_consumers(client, source)}"))
     return True
@@ -181,7 +185,7 @@ def thrower(error: str) -> str | None:
 
 
 def _is_measurable(layout: Layout, source: StreamSource) -> bool:
-    """A table without these columns is refused by the planner, in better words than the server's."""
+    """Whether the source's table has its time columns. If not, the planner refuses it with a clear error."""
     table = layout.catalog.relations.get(source_table(source))
     if table is None or table.engine == "Kafka":
         return False

@@ -57,7 +57,10 @@ def review(visit: Visit, action: str) -> Response:
 
 
 def apply(visit: Visit, action: str) -> Response:
-    """The browser sends only what was asked for and the digest of what it showed, never the plan."""
+    """Plans again, and applies the plan if its digest is the one that the page showed.
+
+    The browser sends only the request and that digest, never a plan.
+    """
     asked = find(_ACTIONS, action, "action")(visit)
     workspace = visit.site.project.for_writing()
     plan = asked.plan(workspace, writing=True)
@@ -68,7 +71,10 @@ def apply(visit: Visit, action: str) -> Response:
 
 
 def _approval(visit: Visit, plan: Plan) -> Approval:
-    """A token counts only in its own gate's input. Other gates have one box for each kind."""
+    """Reads the form's consents.
+
+    A token counts only in its own gate's input. Other gates share a box by kind.
+    """
     answers = [
         (gate, visit.text(f"gate-{gate.kind}-{gate.subject}" if gate.token else f"gate-{gate.kind}"))
         for gate in plan.gates
