@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -32,13 +33,16 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "also_on_older(since): run again by `make test-versions`")
-    # Workers inherit the environment, and so does every engine that a test starts.
-    if (version := config.getoption("clickhouse")) and not hasattr(config, "workerinput"):
-        paths = [str(_installed(RELEASES[version])), os.environ.get("PYTHONPATH")]
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    if version := config.getoption("clickhouse"):
+        environment = _environment(version)
+        # Where the release can listen, every sandbox that a test starts runs on it.
+        if not is_before(config, FIRST_TO_LISTEN):
+            os.environ.update(environment)
 
 
 def pytest_runtest_setup(item):
+    if is_before(item.config, FIRST_TO_LISTEN) and {"two_shards", "own_sandbox"} & set(item.fixturenames):
+        pytest.skip(f"It needs a sandbox, and so ClickHouse {FIRST_TO_LISTEN}.")
     for mark in item.iter_markers("also_on_older"):
         if (since := mark.kwargs.get("since")) and is_before(item.config, since):
             pytest.skip(f"It needs ClickHouse {since}.")
@@ -56,15 +60,18 @@ def is_before(config, version):
 @pytest.fixture(scope="session")
 def http_front(pytestconfig):
     """Stands in for the sandbox where the chosen version cannot listen. Otherwise None."""
-    return _served_over_http if is_before(pytestconfig, FIRST_TO_LISTEN) else None
+    if is_before(pytestconfig, FIRST_TO_LISTEN):
+        return partial(_served_over_http, pytestconfig.getoption("clickhouse"))
+    return None
 
 
 @contextmanager
-def _served_over_http(folder):
+def _served_over_http(version, folder):
     """Gives the connection and the broker of an engine that cannot listen."""
     command = [sys.executable, "-m", "tests.harness.older_http", str(folder)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=_REPOSITORY, env={**os.environ, "TZ": "UTC"}, **pipes) as server:
+    environment = {**os.environ, **_environment(version), "TZ": "UTC"}
+    with subprocess.Popen(command, cwd=_REPOSITORY, env=environment, **pipes) as server:
         try:
             port = int(server.stdout.readline())
             yield Connection("127.0.0.1", port, "default", "not-checked"), start_broker()
@@ -76,14 +83,20 @@ def _numbers(version):
     return tuple(map(int, version.split(".")))
 
 
+def _environment(version):
+    paths = [str(_installed(RELEASES[version])), os.environ.get("PYTHONPATH")]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
 def _installed(requirement):
     """Some releases are built for one version of Python."""
     folder = _REPOSITORY / ".engines" / f"{requirement.replace('==', '-')}-{sys.implementation.cache_tag}"
     if not folder.exists():
-        partial = folder.with_name(f"{folder.name}.partial")
+        unfinished = folder.with_name(f"{folder.name}.partial")
         options = ["--quiet", "--disable-pip-version-check", "--no-deps", "--only-binary=:all:", "--upgrade"]
         subprocess.run(
-            [sys.executable, "-m", "pip", "install", *options, "--target", partial, requirement], check=True
+            [sys.executable, "-m", "pip", "install", *options, "--target", unfinished, requirement],
+            check=True,
         )
-        partial.rename(folder)
+        unfinished.rename(folder)
     return folder
