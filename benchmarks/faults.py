@@ -1,4 +1,4 @@
-"""Rebuilds under traffic and kills builds at every statement, then counts what went wrong.
+"""Rebuilds under traffic, kills and disturbs builds, and counts what went wrong.
 
 Usage: .venv/bin/python benchmarks/faults.py [--rebuilds 200] [--no-kills] [--kafka]
 """
@@ -14,6 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
+from benchmarks import disturbances
 from streambuild.sandbox import control
 from tests.harness.apache_kafka.node import running_kafka
 from tests.harness.kills import kill_points
@@ -33,6 +34,7 @@ SOURCES = {
 class Score:
     rebuilds: int = 0
     kills: int = 0
+    disturbances: int = 0
     rows: int = 0
     lost: int = 0
     doubled: int = 0
@@ -81,9 +83,34 @@ def kill(project, score):
         score.kills += 1
 
 
+def disturb(project, score, sandbox):
+    def heal_and_judge():
+        project.build("--changed")
+        score.disturbances += 1
+        score.judge(project)
+
+    for disturbance in disturbances.UNDER_TRAFFIC:
+        with traffic(project, check=False) as seen:
+            disturbance(project)
+        score.add_traffic(seen)
+        heal_and_judge()
+    disturbances.server_restarts(project, sandbox)
+    project.send(10)
+    heal_and_judge()
+
+
 def report(name, score):
     holds = f"{statistics.median(score.holds):.3f} | {max(score.holds):.3f}" if score.holds else "- | -"
-    counts = (score.rebuilds, score.kills, score.rows, score.lost, score.doubled, score.reads, score.bad)
+    counts = (
+        score.rebuilds,
+        score.kills,
+        score.disturbances,
+        score.rows,
+        score.lost,
+        score.doubled,
+        score.reads,
+        score.bad,
+    )
     print(f"| {name} | {' | '.join(f'{count:,}' for count in counts)} | {holds} |", flush=True)
 
 
@@ -92,7 +119,8 @@ def measure(name, options, kafka):
     score = Score()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "sandbox"
-        servers = Servers.of(control.start(folder, ends_with_caller=True))
+        sandbox = control.start(folder, ends_with_caller=True)
+        servers = Servers.of(sandbox)
         try:
             project = Project(Path(scratch) / "project", servers.on(kafka) if kafka else servers)
             project.with_stream(**SOURCES[name]).asynchronous = "async" in name
@@ -102,6 +130,7 @@ def measure(name, options, kafka):
             rebuild(project, score, options.rebuilds // (4 if project.adopted else 2))
             if not options.no_kills:
                 kill(project, score)
+            disturb(project, score, sandbox)
         finally:
             control.stop(folder)
     score.rows = project.sent
@@ -116,8 +145,8 @@ def main():
     options = parser.parse_args()
     faults = 0
     with running_kafka() if options.kafka else nullcontext() as kafka:
-        print("| Source | Rebuilds | Kill points | Rows | Lost | Doubled | Reads ", end="")
-        print("| Bad reads or writes | Median hold, s | Longest hold, s |\n" + "|---" * 10 + "|")
+        print("| Source | Rebuilds | Kill points | Other faults | Rows | Lost | Doubled | Reads ", end="")
+        print("| Bad reads or writes | Median hold, s | Longest hold, s |\n" + "|---" * 11 + "|")
         for name in SOURCES:
             score = measure(name, options, kafka)
             faults += score.lost + score.doubled + score.bad

@@ -48,6 +48,9 @@ def print_status(found: Status) -> None:
         model_rows = (_model_row(model, found.now)[: len(model_headers)] for model in found.models)
         print_table(model_headers, model_rows, right=("Rows", "Size"))
     say()
+    for source in found.sources:
+        for note in source.notes:
+            click.echo(f"{styled('note', 'cyan')}: {styled(f'{source.name}: {pasteable(note)}')}")
     problems = list(_problems(found))
     for subject, problem in problems:
         _print_problem(subject, problem)

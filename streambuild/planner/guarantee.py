@@ -5,7 +5,7 @@ from streambuild.project.sources import AdoptedSource
 from streambuild.sql import names
 from streambuild.sql.snapshots import why_no_snapshot
 
-EXACT = "each row passes through one server, where a hold makes the cut exact"
+EXACT = "each row passes through one server, where a hold makes the split exact"
 
 
 def why_inexact(layout: Layout, source_name: str) -> str | None:

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import textwrap
+import threading
 import uuid
 from contextlib import suppress
 from functools import cached_property
@@ -58,6 +59,7 @@ class Project:
         self.asynchronous = False
         # `send` has sent the events 0 to `sent` - 1.
         self.sent = 0
+        self._sending = threading.Lock()
         self.configure()
         if servers.kafka:
             self.create_topic(self.topic)
@@ -218,14 +220,17 @@ class Project:
 
     def send(self, count):
         """The next events of the standard stream."""
-        events = [event(number) for number in range(self.sent, self.sent + count)]
+        with self._sending:
+            self._send([event(number) for number in range(self.sent, self.sent + count)])
+            self.sent += count
+
+    def _send(self, events):
         if self.adopted:
             rows = "\n".join(map(json.dumps, events))
             settings = {"async_insert": int(self.asynchronous), "async_insert_busy_timeout_max_ms": 50}
             self.client.execute(f"INSERT INTO {self.database}.incoming FORMAT JSONEachRow\n{rows}", settings)
         else:
             self.produce(events)
-        self.sent += count
 
     def assert_exact(self, parsed="tbl__parsed", totals="tbl__totals"):
         """Waits for what was sent, and checks that the standard models count each event once."""

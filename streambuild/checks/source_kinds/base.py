@@ -48,6 +48,10 @@ class SourceChecks(ABC, Generic[Kind]):
         """Called only if all of the source's relations exist."""
         yield from ()
 
+    def notes(self, shard: Shard) -> Iterator[str]:
+        """What is worth knowing about the built source, although nothing is wrong with it."""
+        yield from ()
+
     def grants(self, client: Client) -> Iterator[Grant]:
         """The privileges that a build needs for this source in particular."""
         yield from ()

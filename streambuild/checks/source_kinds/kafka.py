@@ -28,6 +28,13 @@ class KafkaChecks(SourceChecks[KafkaSource]):
         for what in filter(None, [*drift.consumer, drift.ttl]):
             yield Difference(what, f"Run `streambuild source update {self.source.name}`.")
 
+    def notes(self, shard: Shard) -> Iterator[str]:
+        if shard.managed(self.source).lands_invalid_json:
+            yield (
+                "Messages that are not valid JSON, such as {a:1}, still reach its models. "
+                f"`streambuild source update {self.source.name}` has them set aside."
+            )
+
     def grants(self, client: Client) -> Iterator[Grant]:
         yield Grant("KAFKA ON *.*", "to create consumers")
         if client.version >= FIRST_VERSION_WITH_STOP:

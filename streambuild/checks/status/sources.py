@@ -8,6 +8,7 @@ from streambuild.catalog.details import FileDetails
 from streambuild.checks.brokers import OffsetsOf
 from streambuild.checks.readings import ConsumerError, Landed, is_polling, read_landed
 from streambuild.checks.shards import Health, Problem, Shard, health_of
+from streambuild.checks.source_kinds import checks_of
 from streambuild.errors import StreamBuildError
 from streambuild.planner.sources.adopted import adopted_drift
 from streambuild.project.source_tables import source_table
@@ -60,6 +61,8 @@ class SourceStatus:
     # The model whose error keeps the consumer from going on.
     stalled_by: str | None = None
     problems: tuple[Problem, ...] = ()
+    # They do not affect its health.
+    notes: tuple[str, ...] = ()
 
 
 def source_status(
@@ -77,6 +80,7 @@ def source_status(
         kind=source.kind,
         relation=relation,
         built=bool(tables),
+        notes=tuple(dict.fromkeys(note for shard in shards for note in checks_of(source).notes(shard))),
         rows=sum(rows) if rows else None,
         bytes=sum(table.bytes for table in tables),
         held=any(shard.layout.is_held(source.name) for shard in shards),

@@ -244,7 +244,7 @@ class Fills:
             if obstacle and draft.graph.settings.delivery == "exactly_once":
                 draft.refuse(
                     f"A rebuild from `{source}` cannot be exact: {obstacle}.",
-                    'To allow rows at the cut to count twice, set `delivery.require = "at_least_once"`.',
+                    'To let a few rows count twice, set `delivery.require = "at_least_once"`.',
                 )
 
 
