@@ -38,10 +38,16 @@ def _messages(file: Path) -> Iterator[bytes]:
 
 def _require_json(text: str, file: Path, number: int) -> None:
     try:
-        json.loads(text)
+        # As text, since Python refuses to convert a number of many digits.
+        json.loads(text, parse_int=str, parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:
         hint = "The file must be JSON Lines: one whole message on each line. Nothing was sent."
-        cause, column = getattr(error, "msg", "nested too deeply"), getattr(error, "colno", None)
+        cause = "nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", error)
+        column = getattr(error, "colno", None)
         raise ProjectError(
             [Diagnostic(f"This line is not JSON: {cause}.", str(file), number, column, hint, text[:200])]
         ) from None
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"{name} is not a JSON value")

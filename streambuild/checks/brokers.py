@@ -12,14 +12,16 @@ from streambuild.warehouse.kafka import BrokerRefused, PartitionOffsets, read_of
 
 # A source's offsets, or why they are unknown.
 OffsetsOf: TypeAlias = Callable[[str], list[PartitionOffsets] | str]
+# The wait for each answer. A silent broker costs one wait, and a distant one may need all five.
 BROKER_SECONDS = 1.5
+_REQUESTS = 5
 
 
 @contextmanager
 def asking_brokers(shard: Shard) -> Iterator[OffsetsOf]:
     """Asks for every built source at once and in the background, so that all share one wait."""
     pool = ThreadPoolExecutor(32)
-    deadline = time.monotonic() + BROKER_SECONDS + 0.5
+    deadline = time.monotonic() + _REQUESTS * BROKER_SECONDS + 0.5
     answers = {
         source.name: pool.submit(read_offsets, source, shard.managed(source).group, BROKER_SECONDS)
         for source in shard.built_kafka_sources

@@ -157,4 +157,5 @@ def _summary(client: Client, exception: str) -> str:
     text = re.split(r", Stack trace| \(version |\s0\. ", client.redact(exception))[0]
     # librdkafka logs one failure several times, with other names and timings.
     text = re.sub(r"^\[thrd:[^]]*\]: (\S+#consumer-\d+: )?| \(after \d+ms in state .*", "", text)
-    return " ".join(ServerError(text.split("DB::Exception: ", 1)[-1], "").summary.split())
+    cause = re.split(r"DB::Exception: |e\.what\(\) = ", text, maxsplit=1)[-1]
+    return " ".join(ServerError(cause, "").summary.split())

@@ -19,12 +19,13 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
     for finding in diagnosis.findings:
         _print_problem("", Problem(finding.severity, finding.message, finding.cure, finding.shard))
     for note in diagnosis.notes:
-        say(note, dim=True)
-    if not diagnosis.findings:
+        click.echo(f"{styled('skipped', 'yellow', bold=True)}: {styled(note)}")
+    if not (diagnosis.findings or diagnosis.notes):
         say("Found nothing wrong.", "green", bold=True)
         return
     fixable = sum(finding.fixable for finding in diagnosis.findings)
     summary = counted(len(diagnosis.findings), "finding") + f"; --fix cures {fixable}" * bool(fixable)
+    summary += f"; {counted(len(diagnosis.notes), 'check')} skipped" * bool(diagnosis.notes)
     say(f"\n{summary}.", "yellow" if diagnosis.is_healthy else "red", bold=True)
 
 

@@ -6,20 +6,33 @@ import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from streambuild.errors import StreamBuildError
 from streambuild.project.kafka_security import is_tls_file
 from streambuild.project.sources import KafkaSource
+from streambuild.warehouse.waiting import wait_until
 
 _SECURITY_SETTINGS = ("kafka_security_protocol", "kafka_sasl_", "kafka_ssl_")
 # In librdkafka's words, which are also those of ClickHouse's consumers.
 LOGIN_REFUSED = re.compile(r"SASL authentication error|SASL \S+ mechanism handshake failed")
+DENIED = re.compile(r"(Topic|Group) authorization failed")
 UNTRUSTED = re.compile(r"certificate verify failed")
 _HUNG_UP = re.compile(r"Disconnected|SSL handshake failed|SSL routines|SASL Handshake not supported")
 # A refused handshake shows within this many seconds, unless the broker is far away.
 _FIRST_WAIT = 0.2
+# Lag is counted message by message up to this many in a partition, and by offsets from there on.
+_COUNTED_MESSAGES = 100
+# A broker that creates a topic on first use has done so within this many seconds.
+_TOPIC_CREATION = 2
+_ONLOOKER = {
+    "enable.auto.commit": False,
+    "enable.partition.eof": True,
+    "auto.offset.reset": "error",
+    "fetch.wait.max.ms": 10,
+    "max.partition.fetch.bytes": 1 << 16,
+}
 
 
 class BrokerUnreachable(StreamBuildError):
@@ -30,8 +43,8 @@ class BrokerRefused(BrokerUnreachable):
     """Waiting would not help: a setting, a certificate or a right is wrong."""
 
 
-class LoginRefused(BrokerRefused):
-    pass
+class UserRefused(BrokerRefused):
+    """The login or a right is wrong, so ClickHouse is turned away too."""
 
 
 @dataclass(frozen=True)
@@ -41,38 +54,77 @@ class PartitionOffsets:
     # The offset that the next message will get.
     end: int
     committed: int | None
+    # The offsets from `start` on that are known to hold no message, such as those of commit markers.
+    vacant: int = 0
+
+    @property
+    def start(self) -> int:
+        """Where a consumer of the group would begin."""
+        return max(self.first, self.committed or 0)
 
     @property
     def lag(self) -> int:
-        return max(0, self.end - max(self.first, self.committed or 0))
+        return max(0, self.end - self.start - self.vacant)
 
 
 def is_security_setting(name: str) -> bool:
     return name.startswith(_SECURITY_SETTINGS)
 
 
-def read_offsets(source: KafkaSource, group: str, timeout: float = 2.5) -> list[PartitionOffsets]:
-    """Empty if the topic does not exist."""
-    from confluent_kafka import Consumer, TopicPartition
+def read_offsets(
+    source: KafkaSource, group: str, timeout: float = 2.5, *, exact_lag: bool = True
+) -> list[PartitionOffsets]:
+    """Empty if the topic does not exist. Each request covers all partitions, and may take `timeout`."""
+    with _talking_to(source) as link, link.consumer(group) as consumer:
+        offsets = _offsets(consumer, source.topic, link.partitions(consumer, timeout), timeout)
+        behind = [at for at in offsets if at.lag and exact_lag]
+        vacant = _count_vacant(consumer, source.topic, behind, timeout) if behind else {}
+        return [replace(at, vacant=vacant.get(at.partition, 0)) for at in offsets]
 
+
+def _offsets(consumer: Any, topic: str, partitions: list[int], timeout: float) -> list[PartitionOffsets]:
+    from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, OFFSET_INVALID, KafkaException, TopicPartition
+
+    def ask(request: Any, offset: int) -> dict[int, int]:
+        answers = request([TopicPartition(topic, number, offset) for number in partitions], timeout=timeout)
+        if error := next((answer.error for answer in answers if answer.error), None):
+            raise KafkaException(error)
+        return {answer.partition: answer.offset for answer in answers}
+
+    if not partitions:
+        return []
+    # The ends come last, so that a commit in between is no offset from the future.
+    committed = ask(consumer.committed, OFFSET_INVALID)
+    first, end = (ask(consumer.offsets_for_times, edge) for edge in (OFFSET_BEGINNING, OFFSET_END))
+    return [
+        PartitionOffsets(n, first[n], end[n], committed[n] if committed[n] >= 0 else None) for n in partitions
+    ]
+
+
+def _count_vacant(
+    consumer: Any, topic: str, behind: list[PartitionOffsets], timeout: float
+) -> dict[int, int]:
+    """ClickHouse commits no marker and no aborted message, and only reading tells them from a backlog."""
+    from confluent_kafka import KafkaError, TopicPartition
+
+    unfinished = {at.partition: at for at in behind}
+    position = {at.partition: at.start for at in behind}
+    vacant, messages = dict.fromkeys(position, 0), dict.fromkeys(position, 0)
+    consumer.assign([TopicPartition(topic, *place) for place in position.items()])
     deadline = time.monotonic() + timeout
-
-    def left() -> float:
-        return max(0.05, deadline - time.monotonic())
-
-    with _talking_to(source) as link:
-        consumer = Consumer({**link.configuration, "group.id": group, "enable.auto.commit": False})
-        try:
-            partitions = [TopicPartition(source.topic, n) for n in link.partitions(consumer, left())]
-            committed = consumer.committed(partitions, timeout=left()) if partitions else []
-            offsets = []
-            for position in committed:
-                first, end = consumer.get_watermark_offsets(position, timeout=left())
-                offset = position.offset if position.offset >= 0 else None
-                offsets.append(PartitionOffsets(position.partition, first, end, offset))
-            return offsets
-        finally:
-            consumer.close()
+    while unfinished and (left := deadline - time.monotonic()) > 0:
+        message = consumer.poll(left)
+        if message is None or (at := unfinished.get(number := message.partition())) is None:
+            continue
+        error = message.error()
+        if not error or error.code() == KafkaError._PARTITION_EOF:
+            vacant[number] += max(0, min(message.offset(), at.end) - position[number])
+            position[number] = message.offset() + 1
+            messages[number] += 1
+        if error or position[number] >= at.end or messages[number] == _COUNTED_MESSAGES:
+            del unfinished[number]
+            consumer.pause([TopicPartition(topic, number)])
+    return vacant
 
 
 def produce(source: KafkaSource, messages: Iterable[bytes], timeout: float = 15) -> int:
@@ -86,16 +138,23 @@ def produce(source: KafkaSource, messages: Iterable[bytes], timeout: float = 15)
         if error:
             failures.append(error)
 
+    # How large a message may be is left to the broker.
+    limits = {"message.timeout.ms": int(timeout * 1000), "message.max.bytes": 1_000_000_000}
     with _talking_to(source) as link:
-        producer = Producer({**link.configuration, "message.timeout.ms": int(timeout * 1000)})
-        link.partitions(producer, 3)
+        producer = Producer({**link.configuration, **limits})
+        if not wait_until(lambda: bool(link.partitions(producer, 3)), _TOPIC_CREATION):
+            raise StreamBuildError(
+                f"The broker at {source.broker_list} has no topic {source.topic}.",
+                f"Create the topic, or correct the `topic` of `{source.name}`. Nothing was sent.",
+            )
         for sent, message in enumerate(messages, 1):
             producer.produce(source.topic, message, on_delivery=note)
             if sent % 10_000 == 0:
                 producer.flush()
         producer.flush()
     if failures:
-        raise StreamBuildError(f"The broker refused {len(failures)} of {sent} messages: {failures[0].str()}.")
+        reason = failures[0].str().removeprefix("Broker: ")
+        raise StreamBuildError(f"The broker refused {len(failures)} of {sent} messages: {reason}.")
     return sent
 
 
@@ -111,22 +170,16 @@ def create_topics(sources: Sequence[KafkaSource]) -> None:
 
 
 def login_warnings(sources: Iterable[KafkaSource], timeout: float = 1.5) -> Iterator[str]:
-    """One for each source whose login the broker refuses. ClickHouse would take it, and consume nothing."""
+    """One for each source that the broker turns away. ClickHouse would take it, and consume nothing."""
     unreachable = set()
     for source in sources:
         if "kafka_sasl_username" not in source.settings or source.broker_list in unreachable:
             continue
-        from confluent_kafka import Consumer
-
         try:
-            with _talking_to(source) as link:
-                # Unlike a producer, a consumer does not create the topic by asking about it.
-                consumer = Consumer({**link.configuration, "group.id": source.group("login")})
-                try:
-                    link.partitions(consumer, timeout)
-                finally:
-                    consumer.close()
-        except LoginRefused as error:
+            # Unlike a producer, a consumer does not create the topic by asking about it.
+            with _talking_to(source) as link, link.consumer(source.group("login")) as consumer:
+                link.partitions(consumer, timeout)
+        except UserRefused as error:
             yield f"{error.diagnostics[0].message} With these settings the source will get no messages."
         except BrokerUnreachable:
             # ClickHouse may well reach a broker that this machine cannot.
@@ -163,6 +216,17 @@ class _Link:
             if is_security_setting(name):
                 self.configuration[name.removeprefix("kafka_").replace("_", ".")] = str(value)
 
+    @contextmanager
+    def consumer(self, group: str) -> Iterator[Any]:
+        """It commits nothing."""
+        from confluent_kafka import Consumer
+
+        consumer = Consumer({**self.configuration, **_ONLOOKER, "group.id": group})
+        try:
+            yield consumer
+        finally:
+            consumer.close()
+
     def partitions(self, client: Any, timeout: float) -> list[int]:
         """Those of the source's topic, if it exists."""
         from confluent_kafka import KafkaError, KafkaException
@@ -194,7 +258,7 @@ class _Link:
                 "Check its kafka_sasl_* and kafka_ssl_* settings.",
             )
         if error.code() in (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED):
-            return BrokerRefused(
+            return UserRefused(
                 f"The {self._broker} denies access: {reason.removeprefix('Broker: ')}.",
                 "Give this user rights on the topic and on the consumer group.",
             )
@@ -213,7 +277,7 @@ class _Link:
         for text in self._heard:
             if found := LOGIN_REFUSED.search(text):
                 reason = self._reason(text[found.start() :]).removeprefix("SASL authentication error: ")
-                return LoginRefused(
+                return UserRefused(
                     f"The {self._broker} refused the login: {reason}.",
                     "Check `kafka_sasl_username`, `kafka_sasl_password` and `kafka_sasl_mechanism`.",
                 )

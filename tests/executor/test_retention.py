@@ -1,41 +1,36 @@
 """The broker takes messages away: by retention while a model stalls the stream, or with their topic."""
 
 import time
-from dataclasses import replace
 
 import pytest
 
 from streambuild.executor.stalls import Stalls
 from streambuild.warehouse.arrivals import read_stalls
-from tests.harness.broker import Broker
-from tests.harness.project import Project, event
-from tests.harness.servers import USE_CONTAINERS
+from tests.harness.project import event
 from tests.harness.waiting import wait_until
+from tests.kafka.reports import findings, stop_consumer
 
-pytestmark = pytest.mark.skipif(USE_CONTAINERS, reason="A container cannot reach the test's own broker.")
+pytestmark = pytest.mark.only_on_kafka
 
 PARSED = "pipelines/pl__main/parsed.sql"
 POISON = 25
 
 
 @pytest.fixture
-def broker():
-    broker = Broker()
-    yield broker
-    broker.close()
+def broker(kafka):
+    return kafka
 
 
 @pytest.fixture
-def stream(servers, broker, tmp_path):
+def stream(project):
     """20 events are read and committed. `parsed` will throw on the event numbered POISON."""
-    with Project(tmp_path / "project", replace(servers, broker=broker.address)) as project:
-        project.with_stream().kafka_source(settings={"kafka_max_block_size": 10})
-        bad = f"throwIf(JSONExtractUInt(kafka_value, 'id') = {POISON})::UInt8 AS bad"
-        project.edit(PARSED, "SELECT ", f"SELECT {bad}, ")
-        project.build()
-        send(project, 20)
-        project.wait_for_commits()
-        yield project
+    project.with_stream().kafka_source(settings={"kafka_max_block_size": 10})
+    bad = f"throwIf(JSONExtractUInt(kafka_value, 'id') = {POISON})::UInt8 AS bad"
+    project.edit(PARSED, "SELECT ", f"SELECT {bad}, ")
+    project.build()
+    send(project, 20)
+    project.wait_for_commits()
+    return project
 
 
 def send(project, count, hours_ago=0):
@@ -64,17 +59,6 @@ def ids(project):
     return [number for (number,) in project.rows("SELECT id FROM tbl__parsed ORDER BY id")]
 
 
-def findings(project):
-    def complete_report():
-        """On a busy machine the broker may answer too late, which a note says."""
-        report = project.json("doctor", code=None)
-        return not report["notes"] and report
-
-    found = wait_until(complete_report)["findings"]
-    return {(each["kind"], each["severity"]): each["message"] for each in found}
-
-
-@pytest.mark.slow
 def test_a_stall_that_retention_ends_is_reported_and_a_rebuild_has_all_that_landed(stream, broker):
     # The server tells the age of a view and the time of an error to the second.
     built = stream.value("SELECT now()")
@@ -95,9 +79,7 @@ def test_a_stall_that_retention_ends_is_reported_and_a_rebuild_has_all_that_land
 
 
 def test_only_messages_that_never_landed_count_as_expired(stream, broker):
-    stream.execute("SYSTEM STOP kafka__events")
-    in_use = "SELECT is_currently_used FROM system.kafka_consumers WHERE database = currentDatabase()"
-    wait_until(lambda: not stream.value(in_use))
+    stop_consumer(stream)
     # As a stalled consumer leaves them: landed, and not committed.
     stream.execute("""INSERT INTO raw__events SELECT * REPLACE (
         _replay_offset + 20 AS _replay_offset, now64(3) AS _replay_landed_at
@@ -117,7 +99,6 @@ def test_the_offsets_of_tombstones_are_not_taken_for_expired_messages(stream, br
     assert findings(stream) == {}
 
 
-@pytest.mark.slow
 def test_a_recreated_topic_is_found_and_its_cure_keeps_the_rows_of_both(stream, broker):
     recreate(stream, broker)
     send(stream, 5, hours_ago=1)
@@ -134,7 +115,6 @@ def test_a_recreated_topic_is_found_and_its_cure_keeps_the_rows_of_both(stream, 
     stream.run("verify")
 
 
-@pytest.mark.slow
 def test_a_stalled_batch_that_expires_during_the_rebuild_is_not_lost(stream, broker, monkeypatch):
     stall(stream, 10)
     correct(stream)
@@ -147,7 +127,6 @@ def test_a_stalled_batch_that_expires_during_the_rebuild_is_not_lost(stream, bro
     assert ids(stream) == list(range(30))
 
 
-@pytest.mark.slow
 def test_a_stall_on_a_recreated_topic_costs_no_row_of_the_old_one(stream, broker):
     # This partition stays empty in the new topic.
     stream.produce([event(99)], partition=1)

@@ -8,6 +8,9 @@ from streambuild.errors import StreamBuildError
 from streambuild.warehouse.client import Client
 from tests.harness.waiting import wait_until
 
+# For <kafka>. By default a consumer looks for new partitions and rights every five minutes.
+QUICK_METADATA = "<topic_metadata_refresh_interval_ms>1000</topic_metadata_refresh_interval_ms>"
+
 
 def restart(sandbox, configuration="", shard=0):
     """`configuration` is XML to add inside <clickhouse>. The server is killed, so it says no goodbye."""

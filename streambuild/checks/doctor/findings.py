@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 Kind: TypeAlias = Literal[
     "held_source", "stale_lock", "leftovers", "view_without_target", "missing_input", "not_fed",
     "stable_view", "offsets_went_backwards", "messages_expired", "missing_grant", "unreachable_shard",
+    "missing_topic",
 ]  # fmt: skip
 
 
@@ -34,4 +35,4 @@ class Diagnosis:
         return all(finding.severity != "error" for finding in self.findings)
 
     def to_json(self) -> dict[str, Any]:
-        return {"healthy": self.is_healthy, **asdict(self)}
+        return {"healthy": self.is_healthy, "complete": not self.notes, **asdict(self)}

@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from streambuild.checks.brokers import asking_brokers
 from streambuild.checks.doctor.findings import Finding
-from streambuild.checks.doctor.skips import has_landed_any, read_jumps
+from streambuild.checks.doctor.skips import has_landed_any, read_jumps, read_positions, skips_offsets
 from streambuild.checks.readings import LandedOffsets, read_landed_offsets
 from streambuild.checks.shards import Shard
 from streambuild.errors import StreamBuildError
 from streambuild.project.sources import KafkaSource
 from streambuild.sql import names
+from streambuild.warehouse.client import Client
 from streambuild.warehouse.kafka import PartitionOffsets
 from streambuild.wording import counted
 
@@ -24,13 +25,18 @@ def examine_offsets(shards: Sequence[Shard], notes: list[str]) -> Iterator[Findi
         answers = [(source, offsets_of(source.name)) for source in sources]
     for source, offsets in answers:
         if isinstance(offsets, str):
-            notes.append(f"The offsets of {source.name} are compared only with one another. {offsets}")
+            notes.append(f"The offsets of {source.name} are not compared with the broker's. {offsets}")
             offsets = []
+        elif landed[source.name] and not offsets:
+            message = f"The broker no longer has the topic {source.topic}, which {source.name} reads."
+            cure = "Create the topic again, or correct the source's `topic`. The landed rows are safe."
+            yield Finding("missing_topic", source.name, message, cure)
         yield from _rewinds(source, landed[source.name], offsets)
-        yield from _expired_ahead(source, landed[source.name], offsets)
+        clients = [shard.client for shard in shards if shard.catalog.has(names.raw(source.name))]
         # `_landed` has noted a table that cannot be read.
         with suppress(StreamBuildError):
-            yield from _expired_behind(source, shards, offsets)
+            yield from _expired_ahead(source, clients, landed[source.name], offsets)
+            yield from _expired_behind(source, clients, offsets)
 
 
 def _landed(shards: Sequence[Shard], source: KafkaSource, notes: list[str]) -> dict[int, LandedOffsets]:
@@ -91,30 +97,36 @@ def _rewinds(
 
 
 def _expired_ahead(
-    source: KafkaSource, landed: Mapping[int, LandedOffsets], offsets: Sequence[PartitionOffsets]
+    source: KafkaSource,
+    clients: Sequence[Client],
+    landed: Mapping[int, LandedOffsets],
+    offsets: Sequence[PartitionOffsets],
 ) -> Iterator[Finding]:
     """The consumer is still behind the broker's oldest message."""
-    expired = 0
+    positions = [read_positions(client, source) for client in clients]
+    gaps = []
     for at in offsets:
         # A batch that stalls the consumer is not committed, but has landed.
         after_landed = landed[at.partition].newest + 1 if at.partition in landed else 0
-        if unread := max(at.committed or 0, after_landed):
-            expired += max(0, at.first - unread)
-    if expired:
-        count = counted(expired, "message")
+        unread = max(at.committed or 0, after_landed, *(each.get(at.partition, 0) for each in positions))
+        if 0 < unread < at.first:
+            gaps.append(at.first - unread)
+    has_markers = bool(gaps) and any(skips_offsets(client, source) for client in clients)
+    # A restarted consumer no longer knows that it had passed the last transaction's marker.
+    if expired := sum(gap for gap in gaps if gap > 1 or not has_markers):
+        count = "up to " * has_markers + counted(expired, "message")
         message = f"The broker has deleted {count} of {source.topic} that {source.name} had not read."
         cure = "Lengthen the topic's retention, and see in `streambuild status` why the consumer is behind."
         yield Finding("messages_expired", source.name, message, cure)
 
 
 def _expired_behind(
-    source: KafkaSource, shards: Sequence[Shard], offsets: Sequence[PartitionOffsets]
+    source: KafkaSource, clients: Sequence[Client], offsets: Sequence[PartitionOffsets]
 ) -> Iterator[Finding]:
     """It has jumped to that message and gone on, so only the landed offsets tell."""
     oldest = {at.partition: at.first for at in offsets}
     if not any(oldest.values()):
         return
-    clients = [shard.client for shard in shards if shard.catalog.has(names.raw(source.name))]
     jumps = [
         jump
         for client in clients
@@ -130,6 +142,8 @@ def _expired_behind(
             f"Up to {sum(jump.end - jump.start for jump in jumps):,} messages of {source.topic} seem to have "
             f"expired before {source.name} read them: {_some(places)}."
         )
+        if any(skips_offsets(client, source) for client in clients):
+            message += " Transactions and compaction also leave such gaps, and this topic has others."
         cure = "No build brings them back. Have their producers send them again, and lengthen the retention."
         yield Finding("messages_expired", source.name, message, cure, severity="warning")
 

@@ -41,18 +41,46 @@ def read_jumps(client: Client, source: KafkaSource) -> list[Jump]:
                 PARTITION BY partition ORDER BY lowest, landed
                 ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
             ) AS start
-            FROM (
-                SELECT _replay_partition AS partition, _replay_landed_at AS landed,
-                    min(_replay_offset) AS lowest, max(_replay_offset) AS highest,
-                    argMin(_replay_timestamp, _replay_offset) AS sent
-                FROM {client.ddl.name(names.raw(source.name))}
-                WHERE kafka_topic = {literal(source.topic)} GROUP BY partition, landed
-            )
+            FROM ({_batches(client, source)})
         )
         WHERE lowest > start + 1 AND landed > now() - INTERVAL {_NEWS_DAYS} DAY
             AND sent < landed - INTERVAL {_SHORTEST_RETENTION} SECOND
         ORDER BY landed DESC, partition LIMIT 100""")
     return [Jump(**row) for row in rows]
+
+
+def skips_offsets(client: Client, source: KafkaSource) -> bool:
+    """Whether the topic has offsets that hold no message, as transactions and compaction leave them."""
+    return bool(
+        client.value(f"""
+            SELECT countIf(rows <= highest - lowest OR lowest = previous + 2) FROM (
+                SELECT *, maxOrNull(highest) OVER (
+                    PARTITION BY partition ORDER BY lowest ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+                ) AS previous
+                FROM ({_batches(client, source)})
+            )""")
+    )
+
+
+def read_positions(client: Client, source: KafkaSource) -> dict[int, int]:
+    """The offset that the consumer will read next, by partition. Unlike its commits, it passes markers."""
+    with suppress(ServerError):
+        rows = client.rows(f"""
+            SELECT partition, position FROM system.kafka_consumers
+            ARRAY JOIN assignments.partition_id AS partition, assignments.current_offset AS position
+            WHERE database = {literal(client.database)} AND table = {literal(names.kafka(source.name))}
+                AND position >= 0""")
+        return {row["partition"]: row["position"] for row in rows}
+    return {}
+
+
+def _batches(client: Client, source: KafkaSource) -> str:
+    return f"""
+        SELECT _replay_partition AS partition, _replay_landed_at AS landed, count() AS rows,
+            min(_replay_offset) AS lowest, max(_replay_offset) AS highest,
+            argMin(_replay_timestamp, _replay_offset) AS sent
+        FROM {client.ddl.name(names.raw(source.name))}
+        WHERE kafka_topic = {literal(source.topic)} GROUP BY partition, landed"""
 
 
 def has_landed_any(client: Client, source: KafkaSource, jump: Jump) -> bool:

@@ -12,6 +12,7 @@ from streambuild.checks.status.models import ModelStatus, model_statuses
 from streambuild.checks.status.sources import SourceStatus, source_status
 from streambuild.errors import StreamBuildError
 from streambuild.project.sources import PostgresSource
+from streambuild.warehouse.broker_threads import read_thread_shortage
 from streambuild.warehouse.client import ServerError
 from streambuild.workspace import Workspace
 
@@ -49,7 +50,7 @@ def read_status(workspace: Workspace) -> Status:
             source_status(source, shards, errors, offsets_of) for source in graph.sources.values()
         )
     models = tuple(model_statuses(shards, sources, refreshes))
-    problems += _leftovers(shards)
+    problems += [*_leftovers(shards), *_thread_shortages(shards)]
     if graph.errors:
         message = "The project does not compile, so its models are not compared with the live ones."
         problems.append(Problem("error", message, "`streambuild compile` shows what to fix."))
@@ -85,6 +86,14 @@ def _consumer_errors(shard: Shard, problems: list[Problem]) -> dict[str, list[Co
         message = f"The consumers' errors cannot be read: {error.summary}"
         problems.append(Problem("warning", message, error.diagnostics[0].hint, shard.number))
         return {}
+
+
+def _thread_shortages(shards: Sequence[Shard]) -> list[Problem]:
+    return [
+        Problem("warning", shortage.message, shortage.hint, shard.number)
+        for shard in shards
+        if any(shard.catalog.marked("kafka")) and (shortage := read_thread_shortage(shard.client))
+    ]
 
 
 def _leftovers(shards: Sequence[Shard]) -> list[Problem]:

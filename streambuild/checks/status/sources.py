@@ -14,8 +14,9 @@ from streambuild.planner.sources.adopted import adopted_drift
 from streambuild.project.source_tables import source_table
 from streambuild.project.sources import AdoptedSource, FileSource, KafkaSource, Source, StreamSource
 from streambuild.sql import names
+from streambuild.warehouse.broker_threads import read_thread_shortage
 from streambuild.warehouse.client import ServerError
-from streambuild.warehouse.kafka import LOGIN_REFUSED, UNTRUSTED, PartitionOffsets
+from streambuild.warehouse.kafka import DENIED, LOGIN_REFUSED, UNTRUSTED, PartitionOffsets
 from streambuild.wording import counted, format_duration
 
 # How long a rejected message, and a consumer's error, stay worth reporting.
@@ -24,6 +25,7 @@ _ERROR_NEWS = 300
 # A consumer that has not polled for this long has stopped.
 SILENT_SECONDS = 30
 _NO_TOPIC = "Unknown topic"
+_NO_MECHANISM = "No provider for SASL mechanism"
 _BUILD = "Run `streambuild build`."
 
 
@@ -95,12 +97,9 @@ def source_status(
             # The broker's own answer about the topic is newer than the consumer's.
             heard = found.get(source.name, [])
             heard = [error for error in heard if isinstance(offsets, str) or _NO_TOPIC not in error.message]
-            status = _with_errors(status, shard, heard)
+            status = _with_errors(status, source, shard, heard)
             if status.lag and _has_stopped(source, shard):
-                hint = (
-                    f"If it was stopped by hand: {shard.client.ddl.system('START', names.kafka(source.name))}"
-                )
-                status = _with(status, Problem("error", "Its consumer is not running.", hint, shard.number))
+                status = _with(status, _stoppage(source, shard))
     return replace(status, health=health_of(status.problems))
 
 
@@ -108,6 +107,13 @@ def _has_stopped(source: KafkaSource, shard: Shard) -> bool:
     view = shard.catalog.relations.get(names.feed(source.name))
     should_run = view and view.age >= SILENT_SECONDS and not shard.is_busy
     return bool(should_run) and not is_polling(shard.client, source, SILENT_SECONDS)
+
+
+def _stoppage(source: KafkaSource, shard: Shard) -> Problem:
+    hint = f"If it was stopped by hand: {shard.client.ddl.system('START', names.kafka(source.name))}"
+    if shortage := read_thread_shortage(shard.client):
+        hint = f"It may be waiting for a thread. {shortage.hint}"
+    return Problem("error", "Its consumer is not running.", hint, shard.number)
 
 
 def _with(status: SourceStatus, problem: Problem) -> SourceStatus:
@@ -209,7 +215,9 @@ def _with_lag(
     return replace(status, partitions=partitions, lag=sum(partition.lag for partition in partitions))
 
 
-def _with_errors(status: SourceStatus, shard: Shard, errors: Sequence[ConsumerError]) -> SourceStatus:
+def _with_errors(
+    status: SourceStatus, source: KafkaSource, shard: Shard, errors: Sequence[ConsumerError]
+) -> SourceStatus:
     # With no traffic, no commit shows that an error is over; but one that lasts is logged again and again.
     errors = [error for error in errors if shard.catalog.now - error.at < _ERROR_NEWS]
     if not errors:
@@ -229,15 +237,24 @@ def _with_errors(status: SourceStatus, shard: Shard, errors: Sequence[ConsumerEr
         problem = Problem("error", f"Stalled: {culprit}{staged} throws: {thrown.message}", hint, shard.number)
         return _with(replace(status, stalled_by=culprit), problem)
     # That all brokers are down is only the consequence of a failed handshake.
-    cause = next((error for error in errors if _security_hint(status.name, error)), errors[0])
-    message, remedy = f"Its consumer reports: {cause.message}", _security_hint(status.name, cause)
+    cause = next((error for error in errors if _security_hint(shard, source, error)), errors[0])
+    message, remedy = f"Its consumer reports: {cause.message}", _security_hint(shard, source, cause)
     is_stuck = status.lag != 0 and any(_NO_TOPIC not in error.message for error in errors)
     return _with(status, Problem("error" if is_stuck else "warning", message, remedy, shard.number))
 
 
-def _security_hint(source: str, error: ConsumerError) -> str | None:
+def _security_hint(shard: Shard, source: KafkaSource, error: ConsumerError) -> str | None:
+    if DENIED.search(error.message):
+        return (
+            f"Allow its user to read the topic {source.topic} and the group {shard.managed(source).group}. "
+            "The consumer may take a few minutes to notice."
+        )
     if LOGIN_REFUSED.search(error.message):
-        return f"Correct the source's kafka_sasl_* settings, then run `streambuild source update {source}`."
+        return (
+            f"Correct the source's kafka_sasl_* settings, then run `streambuild source update {source.name}`."
+        )
+    if _NO_MECHANISM in error.message:
+        return "This ClickHouse was built without that mechanism. Use one that it lists, or another build."
     if UNTRUSTED.search(error.message):
         return (
             "ClickHouse does not trust the broker's certificate. Name its authority in <ssl_ca_location>, "

@@ -3,13 +3,16 @@
 import json
 from functools import cached_property
 
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import (
     AclBinding,
     AclBindingFilter,
     AclOperation,
     AclPermissionType,
     AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
     NewPartitions,
     NewTopic,
     OffsetSpec,
@@ -40,6 +43,8 @@ class Cluster:
         self.address = addresses["OPEN"]
         # TLS with SASL/PLAIN or SCRAM. A user may do only what `allow` has allowed.
         self.secured_address = addresses["SECURED"]
+        # The same without SCRAM.
+        self.plain_only_address = addresses["PLAINONLY"]
         # TLS that wants a client's certificate, and no SASL. It allows everything.
         self.mutual_address = addresses["MUTUAL"]
 
@@ -56,6 +61,21 @@ class Cluster:
                 raise
         else:
             wait_until(lambda: self._serves(name, partitions))
+
+    def configure_topic(self, name, config):
+        entries = [ConfigEntry(*each, incremental_operation=AlterConfigOpType.SET) for each in config.items()]
+        topic = ConfigResource(ResourceType.TOPIC, name, incremental_configs=entries)
+        _done(self.admin.incremental_alter_configs([topic]))
+
+    def values(self, topic):
+        """What a new consumer would read from the first partition."""
+        settings = {"group.id": "reader", "enable.auto.commit": False, "enable.partition.eof": True}
+        with Consumer({"bootstrap.servers": self.address, **settings}) as consumer:
+            consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
+            values = []
+            while not (message := consumer.poll(60)).error():
+                values.append(message.value())
+            return values
 
     def add_partitions(self, topic, total):
         _done(self.admin.create_partitions([NewPartitions(topic, total)]))
@@ -93,6 +113,8 @@ class Cluster:
         wait_until(lambda: not self.admin.describe_acls(right).result())
 
     def _serves(self, topic, partitions):
+        # The client would go on by the partitions that it knew.
+        self.admin.list_topics(topic, timeout=30)
         ends = {TopicPartition(topic, number): OffsetSpec.latest() for number in range(partitions)}
         return not any(answer.exception() for answer in self.admin.list_offsets(ends).values())
 

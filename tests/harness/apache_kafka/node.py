@@ -15,7 +15,13 @@ from tests.harness.apache_kafka.cluster import PLAIN_PASSWORD, PLAIN_USER, Clust
 from tests.harness.apache_kafka.jars import classpath
 from tests.harness.waiting import wait_until
 
-_PROTOCOLS = {"OPEN": "PLAINTEXT", "SECURED": "SASL_SSL", "MUTUAL": "SSL", "CONTROLLER": "PLAINTEXT"}
+_PROTOCOLS = {
+    "OPEN": "PLAINTEXT",
+    "SECURED": "SASL_SSL",
+    "PLAINONLY": "SASL_SSL",
+    "MUTUAL": "SSL",
+    "CONTROLLER": "PLAINTEXT",
+}
 # Small, and quick to start.
 _JVM = ["-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
 _LOGGING = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
@@ -41,6 +47,14 @@ class Node(Cluster):
     def kill(self):
         self._process.stdin.close()
         self._process.wait()
+
+    def change_plain_password(self, password):
+        """It is in the configuration, so this takes a restart."""
+        file = self.folder / "server.properties"
+        # A backslash escapes once in the file, and once more in the login's quotes.
+        file.write_text(file.read_text().replace(PLAIN_PASSWORD, password.replace("\\", "\\" * 4)))
+        self.kill()
+        self.start()
 
     def _serves_groups(self):
         consumer = Consumer({"bootstrap.servers": self.address, "group.id": "probe", "log_level": 0})
@@ -117,10 +131,10 @@ def _properties(addresses, creates_topics):
         listener.name.secured.plain.sasl.jaas.config={plain}
         listener.name.secured.scram-sha-256.sasl.jaas.config={scram}
         listener.name.secured.scram-sha-512.sasl.jaas.config={scram}
+        listener.name.plainonly.sasl.enabled.mechanisms=PLAIN
+        listener.name.plainonly.plain.sasl.jaas.config={plain}
         authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
         super.users=User:ANONYMOUS;User:client
-        # A revoked password ends a connection within this time.
-        connections.max.reauth.ms=5000
 
         # One small node.
         offsets.topic.replication.factor=1

@@ -1,0 +1,56 @@
+"""Tells when a server has more Kafka consumers than threads to run them on."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from streambuild.project.sources import KafkaSource
+from streambuild.sql import names
+from streambuild.sql.engines import engine_settings
+from streambuild.sql.quoting import Scalar
+from streambuild.warehouse.client import Client, ServerError
+
+_POOL = "background_message_broker_schedule_pool_size"
+
+
+@dataclass(frozen=True)
+class ThreadShortage:
+    needed: int
+    available: int
+
+    @property
+    def message(self) -> str:
+        return (
+            f"The server's consumers need {self.needed} threads, but `{_POOL}` is {self.available}. "
+            "While they are all busy, some sources get no rows."
+        )
+
+    @property
+    def hint(self) -> str:
+        return f"Raise `{_POOL}` to at least {self.needed} in the server's configuration."
+
+
+def read_thread_shortage(client: Client, planned: Iterable[KafkaSource] = ()) -> ThreadShortage | None:
+    """Counts the consumers of every database, once `planned` are built. None also if that is not allowed."""
+    with suppress(ServerError):
+        pool = client.rows(f"SELECT value FROM system.server_settings WHERE name = '{_POOL}'")
+        # A table that feeds no view does not consume.
+        tables = client.rows("""
+            SELECT database, name, engine_full FROM system.tables
+            WHERE engine IN ('Kafka', 'RabbitMQ', 'NATS') AND notEmpty(dependencies_table)""")
+        threads = {
+            (row["database"], row["name"]): _threads(engine_settings(row["engine_full"])) for row in tables
+        }
+        threads |= {
+            (client.database, names.kafka(source.name)): _threads(source.settings) for source in planned
+        }
+        needed, available = sum(threads.values()), int(pool[0]["value"])
+        if needed > available:
+            return ThreadShortage(needed, available)
+    return None
+
+
+def _threads(settings: Mapping[str, Scalar]) -> int:
+    consumers = str(settings.get("kafka_num_consumers", 1))
+    has_one_each = str(settings.get("kafka_thread_per_consumer")).lower() in ("1", "true")
+    return int(consumers) if has_one_each and consumers.isdecimal() else 1
