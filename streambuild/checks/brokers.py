@@ -12,7 +12,7 @@ from streambuild.warehouse.kafka import BrokerRefused, PartitionOffsets, read_of
 
 # A source's offsets, or why they are unknown.
 OffsetsOf: TypeAlias = Callable[[str], list[PartitionOffsets] | str]
-# The wait for each answer. A silent broker costs one wait, and a distant one may need all five.
+# How long to wait for each answer. A silent broker costs one such wait, and a distant one up to `_REQUESTS`.
 BROKER_SECONDS = 1.5
 _REQUESTS = 5
 

@@ -14,12 +14,12 @@ _OF_COLUMNS = {
     "MATERIALIZED": "expression",
     "ALIAS": "expression",
 }
-# Lets the server skip the definitions that have none.
+# Matches a definition that may have such an addition, so that a query can skip the others.
 PATTERN = "|".join(f" {word}[ (]" for word in (*_ENTRIES, *_OF_COLUMNS))
 
 
 def additions(create_table: str) -> Iterator[str]:
-    """Such as "the index `by_id`" and "the codec of `note`"."""
+    """Names each addition in a CREATE TABLE, such as "the index `by_id`" or "the codec of `note`"."""
     body = next((token for token in nest(tokenize(create_table)) if token.key == "("), None)
     for first, *rest in filter(None, split(body.inner) if body else ()):
         if first.text in _ENTRIES:

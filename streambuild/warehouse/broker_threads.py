@@ -31,7 +31,10 @@ class ThreadShortage:
 
 
 def read_thread_shortage(client: Client, planned: Iterable[KafkaSource] = ()) -> ThreadShortage | None:
-    """Counts the consumers of every database, once `planned` are built. None also if that is not allowed."""
+    """The shortage of threads once `planned` are built, counting the consumers of every database.
+
+    Returns None if there is no shortage, or if the user may not read the figures.
+    """
     with suppress(ServerError):
         pool = client.rows(f"SELECT value FROM system.server_settings WHERE name = '{_POOL}'")
         # A table that feeds no view does not consume.

@@ -74,7 +74,10 @@ def is_security_setting(name: str) -> bool:
 def read_offsets(
     source: KafkaSource, group: str, timeout: float = 2.5, *, exact_lag: bool = True
 ) -> list[PartitionOffsets]:
-    """Empty if the topic does not exist. Each request covers all partitions, and may take `timeout`."""
+    """The offsets of each partition, or none if the topic does not exist.
+
+    Each request to the broker covers all partitions, and may take `timeout` seconds.
+    """
     with _talking_to(source) as link, link.consumer(group) as consumer:
         offsets = _offsets(consumer, source.topic, link.partitions(consumer, timeout), timeout)
         behind = [at for at in offsets if at.lag and exact_lag]
@@ -93,7 +96,7 @@ def _offsets(consumer: Any, topic: str, partitions: list[int], timeout: float) -
 
     if not partitions:
         return []
-    # The ends come last, so that a commit in between is no offset from the future.
+    # Read the ends last, so that a commit between the requests cannot seem to lie past the end.
     committed = ask(consumer.committed, OFFSET_INVALID)
     first, end = (ask(consumer.offsets_for_times, edge) for edge in (OFFSET_BEGINNING, OFFSET_END))
     return [
@@ -104,7 +107,10 @@ def _offsets(consumer: Any, topic: str, partitions: list[int], timeout: float) -
 def _count_vacant(
     consumer: Any, topic: str, behind: list[PartitionOffsets], timeout: float
 ) -> dict[int, int]:
-    """ClickHouse commits no marker and no aborted message, and only reading tells them from a backlog."""
+    """Counts the uncommitted offsets that hold no message, by reading them.
+
+    ClickHouse never commits a transaction's marker or an aborted message, so those would look like lag.
+    """
     from confluent_kafka import KafkaError, TopicPartition
 
     unfinished = {at.partition: at for at in behind}
@@ -170,7 +176,10 @@ def create_topics(sources: Sequence[KafkaSource]) -> None:
 
 
 def login_warnings(sources: Iterable[KafkaSource], timeout: float = 1.5) -> Iterator[str]:
-    """One for each source that the broker turns away. ClickHouse would take it, and consume nothing."""
+    """A warning for each source whose login the broker refuses.
+
+    ClickHouse would accept it and consume nothing.
+    """
     unreachable = set()
     for source in sources:
         if "kafka_sasl_username" not in source.settings or source.broker_list in unreachable:
@@ -198,7 +207,11 @@ def _talking_to(source: KafkaSource) -> Iterator["_Link"]:
 
 
 class _Link:
-    """A call that fails says only that it timed out. The cause is in librdkafka's log, which is kept here."""
+    """A connection to a source's broker.
+
+    It keeps librdkafka's log, which has the cause of a failure, because the failed call itself says only that
+    it timed out.
+    """
 
     def __init__(self, source: KafkaSource) -> None:
         self._source = source
@@ -218,7 +231,7 @@ class _Link:
 
     @contextmanager
     def consumer(self, group: str) -> Iterator[Any]:
-        """It commits nothing."""
+        """A consumer for asking the broker about a group. It commits nothing."""
         from confluent_kafka import Consumer
 
         consumer = Consumer({**self.configuration, **_ONLOOKER, "group.id": group})
@@ -228,7 +241,7 @@ class _Link:
             consumer.close()
 
     def partitions(self, client: Any, timeout: float) -> list[int]:
-        """Those of the source's topic, if it exists."""
+        """The partitions of the source's topic, or none if the topic does not exist."""
         from confluent_kafka import KafkaError, KafkaException
 
         name = self._source.topic

@@ -19,7 +19,7 @@ from streambuild.wording import counted
 
 def examine_offsets(shards: Sequence[Shard], notes: list[str]) -> Iterator[Finding]:
     sources = shards[0].built_kafka_sources
-    # Before the broker is asked, so that a message which lands in between is no offset from the future.
+    # Read these before asking the broker. A message that landed in between would look like a rewound topic.
     landed = {source.name: _landed(shards, source, notes) for source in sources}
     with asking_brokers(shards[0]) as offsets_of:
         answers = [(source, offsets_of(source.name)) for source in sources]
@@ -40,7 +40,7 @@ def examine_offsets(shards: Sequence[Shard], notes: list[str]) -> Iterator[Findi
 
 
 def _landed(shards: Sequence[Shard], source: KafkaSource, notes: list[str]) -> dict[int, LandedOffsets]:
-    """A partition may have moved between shards."""
+    """The landed offsets of each partition, from all shards, because a partition can move between shards."""
     merged: dict[int, LandedOffsets] = {}
     for shard in shards:
         try:
@@ -102,7 +102,7 @@ def _expired_ahead(
     landed: Mapping[int, LandedOffsets],
     offsets: Sequence[PartitionOffsets],
 ) -> Iterator[Finding]:
-    """The consumer is still behind the broker's oldest message."""
+    """Finds expired messages while the consumer is still behind the broker's oldest message."""
     positions = [read_positions(client, source) for client in clients]
     gaps = []
     for at in offsets:
@@ -123,7 +123,7 @@ def _expired_ahead(
 def _expired_behind(
     source: KafkaSource, clients: Sequence[Client], offsets: Sequence[PartitionOffsets]
 ) -> Iterator[Finding]:
-    """It has jumped to that message and gone on, so only the landed offsets tell."""
+    """Finds expired messages that the consumer has already skipped, from the gaps in the landed offsets."""
     oldest = {at.partition: at.first for at in offsets}
     if not any(oldest.values()):
         return

@@ -24,7 +24,7 @@ _START_IT = "Start it, or correct its entry under the target's `shards`."
 
 
 def diagnose(workspace: Workspace) -> Diagnosis:
-    """Writes nothing. Raises only if no shard answers."""
+    """Examines every shard and broker, and writes nothing. Raises only if no shard answers."""
     findings: list[Finding] = []
     notes: list[str] = []
     if workspace.graph.errors:
@@ -55,7 +55,11 @@ def diagnose(workspace: Workspace) -> Diagnosis:
 
 
 def plan_fix(workspace: Workspace) -> Plan:
-    """After a dead run this is the healing alone, since that may cure the rest: apply it, and ask again."""
+    """The plan of `doctor --fix`.
+
+    After a dead run it only heals, because that may cure the other findings too, so apply it and then call
+    this again.
+    """
     catalogs = workspace.catalogs()
     workspace.refuse_other_writers()
     if any(map(needs_healing, catalogs)):
@@ -103,7 +107,11 @@ def _examine(shard: Shard, notes: list[str]) -> Iterator[Finding]:
 
 
 def _past_stalls(shard: Shard) -> Iterator[Finding]:
-    """A stall also ends when only the view that threw is rebuilt or dropped, or the batch expires."""
+    """Warns of models that lived through a stall and were not rebuilt.
+
+    That happens when a stall ends because only the view that threw was rebuilt or dropped, or because the
+    batch expired.
+    """
     layout = shard.layout
     for stall in read_past_stalls(shard.client):
         doubtful = [

@@ -10,7 +10,7 @@ from streambuild.warehouse.arrivals import thrower
 from streambuild.warehouse.client import Client, ServerError
 
 _NEWS_DAYS = 7
-# A consumer that jumps, lands the broker's oldest message next. No useful retention is shorter than this.
+# After a jump, the consumer lands the broker's oldest message, which is at least this many seconds old.
 _SHORTEST_RETENTION = 60
 
 
@@ -29,12 +29,15 @@ class PastStall:
     # The view that threw, and when it last did.
     view: str
     at: int
-    # The relations that were there already.
+    # The relations that already existed during the stall.
     witnesses: frozenset[str]
 
 
 def read_jumps(client: Client, source: KafkaSource) -> list[Jump]:
-    """Recent ones. Tombstones and transactions skip offsets too, but do not come before an old message."""
+    """Recent gaps in the landed offsets that are followed by an old message.
+
+    Tombstones and transactions leave gaps too, but the message after those is not old.
+    """
     rows = client.rows(f"""
         SELECT partition, start, lowest AS end FROM (
             SELECT *, 1 + maxOrNull(highest) OVER (
@@ -63,7 +66,10 @@ def skips_offsets(client: Client, source: KafkaSource) -> bool:
 
 
 def read_positions(client: Client, source: KafkaSource) -> dict[int, int]:
-    """The offset that the consumer will read next, by partition. Unlike its commits, it passes markers."""
+    """The offset that the consumer will read next, by partition.
+
+    Unlike the committed offset, it moves past the markers of transactions.
+    """
     with suppress(ServerError):
         rows = client.rows(f"""
             SELECT partition, position FROM system.kafka_consumers
@@ -93,7 +99,7 @@ def has_landed_any(client: Client, source: KafkaSource, jump: Jump) -> bool:
 
 
 def read_past_stalls(client: Client) -> list[PastStall]:
-    """The last of each source whose consumer has committed since."""
+    """The latest stall of each source whose consumer has committed again since."""
     database, latest = literal(client.database), {}
     with suppress(ServerError):
         for row in client.rows(f"""

@@ -1,4 +1,4 @@
-"""Whether sources flow and models are as written, on every shard. It writes nothing."""
+"""Reports whether sources are flowing and models match the project, on every shard. It writes nothing."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -29,7 +29,7 @@ class Status:
     health: Health
     # The run that holds the lock and is alive.
     running: str | None
-    # Those of no one source or model, such as an unreachable shard.
+    # Problems that belong to no single source or model, such as an unreachable shard.
     problems: tuple[Problem, ...]
     sources: tuple[SourceStatus, ...]
     models: tuple[ModelStatus, ...]
@@ -39,7 +39,7 @@ class Status:
 
 
 def read_status(workspace: Workspace) -> Status:
-    """Raises only if no shard answers."""
+    """Reads the state of every source and model. Raises only if no shard answers."""
     graph = workspace.graph
     shards, problems = reach_shards(workspace)
     with asking_brokers(shards[0]) as offsets_of:
@@ -70,7 +70,7 @@ def read_status(workspace: Workspace) -> Status:
 
 
 def _hide_passwords(workspace: Workspace) -> None:
-    """Once the clients know them, they are struck from the errors that the server has kept."""
+    """Gives the clients the PostgreSQL passwords, to hide them in the server's stored errors."""
     for name, source in workspace.graph.sources.items():
         if isinstance(source, PostgresSource):
             with suppress(StreamBuildError):

@@ -41,7 +41,7 @@ class PartitionLag:
 
 @dataclass(frozen=True, kw_only=True)
 class SourceStatus:
-    """Times are seconds since 1970."""
+    """A source's state on all shards. Times are seconds since 1970."""
 
     name: str
     kind: str
@@ -218,7 +218,8 @@ def _with_lag(
 def _with_errors(
     status: SourceStatus, source: KafkaSource, shard: Shard, errors: Sequence[ConsumerError]
 ) -> SourceStatus:
-    # With no traffic, no commit shows that an error is over; but one that lasts is logged again and again.
+    # Without traffic, no commit shows that an error is over. An error that lasts is logged again, so drop old
+    # ones.
     errors = [error for error in errors if shard.catalog.now - error.at < _ERROR_NEWS]
     if not errors:
         return status
