@@ -65,6 +65,17 @@ class Engine:
                 session.query(f"SET {assignments}", "TSV")
             return session.query(sql, default_format).bytes()
 
+    def insert(self, sql, data, **settings):
+        """Through a file, since the engine takes statements only as text and the data may be binary."""
+        if not data:
+            return b""
+        target, _, format = sql.rpartition(" FORMAT ")
+        with tempfile.NamedTemporaryFile(dir=".") as file:
+            Path(file.name).write_bytes(data)
+            if " FROM input(" in target:
+                return self.run(target.replace(" input(", f" file('{file.name}', {format}, "), **settings)
+            return self.run(f"{target} FROM INFILE '{file.name}' FORMAT {format}", **settings)
+
     def _own(self):
         return closing(self._chdb.connect(self._address))
 
@@ -83,16 +94,12 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        engine, asked = self.server.engine, dict(parse_qsl(urlsplit(self.path).query))
+        engine, asked = self.server.engine, dict(parse_qsl(urlsplit(self.path).query, keep_blank_values=True))
         settings = {name: value for name, value in asked.items() if name not in _NOT_SETTINGS}
         body = b"".join(self._chunks())
         try:
-            if "query" in asked and body:
-                # The engine takes statements only as text, and the data may be binary.
-                with tempfile.NamedTemporaryFile(dir=".") as data:
-                    Path(data.name).write_bytes(body)
-                    target, _, format = asked["query"].rpartition(" FORMAT ")
-                    answer = engine.run(f"{target} FROM INFILE '{data.name}' FORMAT {format}", **settings)
+            if asked.get("query", "").startswith("INSERT"):
+                answer = engine.insert(asked["query"], body, **settings)
             else:
                 answer = engine.run(asked.get("query") or body.decode(), **settings)
             self.send_response(200)
