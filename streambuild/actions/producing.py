@@ -6,6 +6,7 @@ from pathlib import Path
 
 from streambuild.actions.sources import managed_source
 from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
+from streambuild.project.encoding import find_encoding
 from streambuild.warehouse import kafka
 from streambuild.workspace import Workspace
 
@@ -23,11 +24,11 @@ def produce(workspace: Workspace, name: str, file: Path) -> int:
 
 def _messages(file: Path) -> Iterator[bytes]:
     try:
-        with file.open("rb") as start:
-            encoding = "utf-16" if start.read(2) in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        with file.open(encoding=encoding) as lines:
+        found = find_encoding(file)
+        # Messages cannot be taken back, so nothing is sent on a guess.
+        with file.open(encoding=found.name if found.has_mark else "utf-8") as lines:
             for number, line in enumerate(lines, 1):
-                if text := line.strip():
+                if text := line.lstrip("\ufeff").strip():
                     _require_json(text, file, number)
                     yield text.encode()
     except UnicodeError:

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 from streambuild.catalog import Catalog
 from streambuild.catalog.details import ConsumerDetails
+from streambuild.catalog.problems import Problem
 from streambuild.executor.lock import Holder, read_holder
 from streambuild.planner.draft import Draft
 from streambuild.planner.layout import Layout
@@ -18,15 +19,6 @@ from streambuild.warehouse.inspect import read_catalog
 from streambuild.workspace import Workspace
 
 Health: TypeAlias = Literal["ok", "warning", "error"]
-
-
-@dataclass(frozen=True)
-class Problem:
-    severity: Literal["warning", "error"]
-    message: str
-    hint: str | None = None
-    # Counted from 1. None on a single server, and where it concerns every shard.
-    shard: int | None = None
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import click
 
-from streambuild.checks.doctor.findings import Diagnosis
-from streambuild.checks.shards import Problem
+from streambuild.catalog.problems import Problem
+from streambuild.checks.doctor.report import Diagnosis
 from streambuild.checks.status.models import ModelStatus
 from streambuild.checks.status.report import Status
 from streambuild.checks.status.sources import SourceStatus
@@ -17,7 +17,7 @@ _COLORS = {"ok": "green", "warning": "yellow", "error": "red"}
 
 def print_diagnosis(diagnosis: Diagnosis) -> None:
     for finding in diagnosis.findings:
-        _print_problem("", Problem(finding.severity, finding.message, finding.cure, finding.shard))
+        _print_problem("", finding)
     for note in diagnosis.notes:
         click.echo(f"{styled('skipped', 'yellow', bold=True)}: {styled(note)}")
     if not (diagnosis.findings or diagnosis.notes):

@@ -9,7 +9,6 @@ from streambuild.catalog import Arrivals
 from streambuild.catalog.details import TallyDetails
 from streambuild.planner.layout import Layout
 from streambuild.planner.repeats import deduplication_window, first_whole_hour, retired_landings
-from streambuild.project.source_tables import replay_seconds, source_table
 from streambuild.project.sources import AdoptedSource, KafkaSource, Source, StreamSource
 from streambuild.sql import landing, names, replay
 from streambuild.sql.query import subquery
@@ -42,10 +41,10 @@ def read_arrivals(
             )
         if not _is_measurable(layout, source):
             continue
-        table = relations[source_table(source)]
+        table = relations[source.relation]
         counts_as_held = _held_condition(client, layout, source, source.name in stalls)
-        older = ", ".join(f"countIf({replay_seconds(source)} < {cutoff})" for cutoff in cutoffs)
-        seconds = replay_seconds(source, tally.details(TallyDetails).mode if tally else None)
+        older = ", ".join(f"countIf({source.replay_seconds()} < {cutoff})" for cutoff in cutoffs)
+        seconds = source.replay_seconds(tally.details(TallyDetails).mode if tally else None)
         counts.append(
             f"{label}, intDiv({seconds}, 3600) AS _streambuild_hour, "
             f"count() AS _streambuild_rows, CAST([{older}] AS Array(UInt64)) AS _streambuild_older "
@@ -118,15 +117,15 @@ def _oldest_uncommitted(client: Client, source: StreamSource) -> int | None:
         f"_replay_landed_at >= (SELECT min(last_commit_time) FROM {_consumers(client, source.name)})"
     )
     oldest: int | None = client.value(
-        f"SELECT minOrNull({replay_seconds(source)}) FROM {client.ddl.name(source_table(source))} "
+        f"SELECT minOrNull({source.replay_seconds()}) FROM {client.ddl.name(source.relation)} "
         f"WHERE {since_commit}"
     )
     return oldest
 
 
 def _held_condition(client: Client, layout: Layout, source: StreamSource, is_stalled: bool) -> str:
-    table = layout.catalog.relations[source_table(source)]
-    if not isinstance(source, KafkaSource) or all(column.name != "kafka_error" for column in table.columns):
+    table = layout.catalog.relations[source.relation]
+    if not source.readable or all(column.name != "kafka_error" for column in table.columns):
         return "1"
     was_reset = bool(retired_landings(layout, source.name))
     was_emptied = table.trimmed and not table.has_ttl
@@ -186,10 +185,8 @@ def thrower(error: str) -> str | None:
 
 def _is_measurable(layout: Layout, source: StreamSource) -> bool:
     """Whether the source's table has its time columns. If not, the planner refuses it with a clear error."""
-    table = layout.catalog.relations.get(source_table(source))
+    table = layout.catalog.relations.get(source.relation)
     if table is None or table.engine == "Kafka":
         return False
     times = {column.name for column in table.columns if "DateTime" in column.type}
-    if isinstance(source, KafkaSource):
-        return times >= {"_replay_timestamp", "_replay_landed_at"}
-    return source.roles["_replay_timestamp"] in times
+    return times >= source.stored_times

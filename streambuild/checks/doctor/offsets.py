@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from streambuild.catalog.problems import Finding
 from streambuild.checks.brokers import asking_brokers
-from streambuild.checks.doctor.findings import Finding
 from streambuild.checks.doctor.skips import has_landed_any, read_jumps, read_positions, skips_offsets
 from streambuild.checks.readings import LandedOffsets, read_landed_offsets
 from streambuild.checks.shards import Shard
@@ -30,7 +30,7 @@ def examine_offsets(shards: Sequence[Shard], notes: list[str]) -> Iterator[Findi
         elif landed[source.name] and not offsets:
             message = f"The broker no longer has the topic {source.topic}, which {source.name} reads."
             cure = "Create the topic again, or correct the source's `topic`. The landed rows are safe."
-            yield Finding("missing_topic", source.name, message, cure)
+            yield Finding("error", message, cure, kind="missing_topic", subject=source.name)
         yield from _rewinds(source, landed[source.name], offsets)
         clients = [shard.client for shard in shards if shard.catalog.has(names.raw(source.name))]
         # `_landed` has noted a table that cannot be read.
@@ -86,14 +86,14 @@ def _rewinds(
             "if `streambuild verify` then finds rows doubled. "
             f"To set the landed rows aside, run `streambuild source reset {name} --confirm {name}`."
         )
-        yield Finding("offsets_went_backwards", name, message, cure)
+        yield Finding("error", message, cure, kind="offsets_went_backwards", subject=name)
     elif behind:
         message = f"The consumer of {name} went backwards: {_some(behind)}."
         cure = (
             "If its group was rewound, `streambuild verify` shows what counted twice. "
             f"If the topic was recreated, run `streambuild source reset {name} --confirm {name}`."
         )
-        yield Finding("offsets_went_backwards", name, message, cure, severity="warning")
+        yield Finding("warning", message, cure, kind="offsets_went_backwards", subject=name)
 
 
 def _expired_ahead(
@@ -117,7 +117,7 @@ def _expired_ahead(
         count = "up to " * has_markers + counted(expired, "message")
         message = f"The broker has deleted {count} of {source.topic} that {source.name} had not read."
         cure = "Lengthen the topic's retention, and see in `streambuild status` why the consumer is behind."
-        yield Finding("messages_expired", source.name, message, cure)
+        yield Finding("error", message, cure, kind="messages_expired", subject=source.name)
 
 
 def _expired_behind(
@@ -145,7 +145,7 @@ def _expired_behind(
         if any(skips_offsets(client, source) for client in clients):
             message += " Transactions and compaction also leave such gaps, and this topic has others."
         cure = "No build brings them back. Have their producers send them again, and lengthen the retention."
-        yield Finding("messages_expired", source.name, message, cure, severity="warning")
+        yield Finding("warning", message, cure, kind="messages_expired", subject=source.name)
 
 
 def _some(details: Sequence[str]) -> str:

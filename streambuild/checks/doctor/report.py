@@ -1,9 +1,10 @@
 """Finds what a dead run, a change by hand or the broker has left wrong, each with its cure."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
-from streambuild.checks.doctor.findings import Diagnosis, Finding
+from streambuild.catalog.problems import Finding
 from streambuild.checks.doctor.grants import missing_grants
 from streambuild.checks.doctor.offsets import examine_offsets
 from streambuild.checks.doctor.skips import read_past_stalls
@@ -12,7 +13,7 @@ from streambuild.checks.shards import Shard, read_shard
 from streambuild.executor.heal import held_sources, needs_healing
 from streambuild.planner.plan import Plan
 from streambuild.planner.upkeep import repair
-from streambuild.planner.upkeep.faults import find_faults
+from streambuild.planner.upkeep.breakage import find_breakage
 from streambuild.sql import names
 from streambuild.sql.quoting import identifier
 from streambuild.warehouse.client import Client, ServerError, Unreachable
@@ -21,6 +22,26 @@ from streambuild.workspace import Workspace
 
 _FIX = "Run `streambuild doctor --fix`."
 _START_IT = "Start it, or correct its entry under the target's `shards`."
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    findings: tuple[Finding, ...]
+    # What could not be looked at, and why.
+    notes: tuple[str, ...]
+
+    @property
+    def is_healthy(self) -> bool:
+        return all(finding.severity != "error" for finding in self.findings)
+
+    def to_json(self) -> dict[str, Any]:
+        findings = [finding.to_json() for finding in self.findings]
+        return {
+            "healthy": self.is_healthy,
+            "complete": not self.notes,
+            "findings": findings,
+            "notes": self.notes,
+        }
 
 
 def diagnose(workspace: Workspace) -> Diagnosis:
@@ -43,7 +64,11 @@ def diagnose(workspace: Workspace) -> Diagnosis:
             if not several:
                 raise
             failure = error.diagnostics[0]
-            found.append(Finding("unreachable_shard", connection.address, failure.message, _START_IT))
+            found.append(
+                Finding(
+                    "error", failure.message, _START_IT, kind="unreachable_shard", subject=connection.address
+                )
+            )
         except ServerError as error:
             if error.name != "ACCESS_DENIED" or not found:
                 raise
@@ -75,7 +100,7 @@ def _grants(workspace: Workspace, client: Client, notes: list[str]) -> Iterator[
     for grant in missing or ():
         message = f"The user {user} lacks {grant.privilege}, which is needed {grant.purpose}."
         cure = f"Have an administrator run: GRANT {grant.privilege} TO {identifier(user)}"
-        yield Finding("missing_grant", user, message, cure)
+        yield Finding("error", message, cure, kind="missing_grant", subject=user)
 
 
 def _examine(shard: Shard, notes: list[str]) -> Iterator[Finding]:
@@ -85,25 +110,30 @@ def _examine(shard: Shard, notes: list[str]) -> Iterator[Finding]:
     catalog = shard.catalog
     if holder := shard.holder:
         message = f"{holder} has died and still has the lock."
-        yield Finding("stale_lock", holder.run_id, message, _FIX, fixable=True)
+        yield Finding("error", message, _FIX, kind="stale_lock", subject=holder.run_id, fixable=True)
     for source in held_sources(catalog):
         message = f"The source {source} is held, so its models get no rows. None is lost."
-        yield Finding("held_source", source, message, _FIX, fixable=True)
+        yield Finding("error", message, _FIX, kind="held_source", subject=source, fixable=True)
     if work := catalog.work:
         size = sum(relation.bytes for relation in work)
         message = f"A dead run left {len(work)} work tables and views, with {size:,} bytes."
-        yield Finding("leftovers", catalog.database, message, _FIX, fixable=True)
+        yield Finding("error", message, _FIX, kind="leftovers", subject=catalog.database, fixable=True)
         notes.append("Views are examined once the leftovers are gone, since a switch may be half done.")
         return
-    for fault in find_faults(shard.layout):
-        yield Finding(fault.kind, fault.relation, fault.message, fault.cure, fault.fixable)
+    yield from find_breakage(shard.layout)
     yield from _past_stalls(shard)
     for view, table, target in read_foreign_views_without_target(shard.client):
         message = (
             f"{view}, which is not StreamBuild's, writes to {target}, which is gone. "
             f"It can fail inserts into {table}."
         )
-        yield Finding("view_without_target", view, message, f"Create {target} again, or drop {view}.")
+        yield Finding(
+            "error",
+            message,
+            f"Create {target} again, or drop {view}.",
+            kind="view_without_target",
+            subject=view,
+        )
 
 
 def _past_stalls(shard: Shard) -> Iterator[Finding]:
@@ -129,4 +159,4 @@ def _past_stalls(shard: Shard) -> Iterator[Finding]:
             is_virtual = any(mark.deployment for mark in doubtful)
             build = f"streambuild build --select source:{stall.source}" + " --full-refresh" * is_virtual
             cure = f"Correct it if need be, and run `{build}`{', then promote' * is_virtual}."
-            yield Finding("not_fed", stall.view, message, cure, severity="warning")
+            yield Finding("warning", message, cure, kind="not_fed", subject=stall.view)

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from streambuild.catalog.problems import Problem
 from streambuild.checks.readings import Refresh
-from streambuild.checks.shards import Health, Problem, Shard, health_of
+from streambuild.checks.shards import Health, Shard, health_of
 from streambuild.checks.status.sources import SourceStatus
 from streambuild.planner.difference import find_difference
-from streambuild.planner.upkeep.faults import find_faults
+from streambuild.planner.upkeep.breakage import find_breakage
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +40,9 @@ def model_statuses(
 ) -> Iterator[ModelStatus]:
     problems: dict[str, list[Problem]] = {}
     for shard in shards:
-        for fault in () if shard.is_busy else find_faults(shard.layout):
-            problem = Problem("error", fault.message, "Run `streambuild doctor`.", shard.number)
-            problems.setdefault(fault.model or "", []).append(problem)
+        for finding in () if shard.is_busy else find_breakage(shard.layout):
+            problem = Problem("error", finding.message, "Run `streambuild doctor`.", shard.number)
+            problems.setdefault(finding.model or "", []).append(problem)
     for source in sources:
         if source.stalled_by:
             problem = Problem("error", f"It throws, which stalls {source.name}.")

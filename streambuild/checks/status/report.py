@@ -5,9 +5,10 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from streambuild.catalog.problems import Problem
 from streambuild.checks.brokers import asking_brokers
 from streambuild.checks.readings import ConsumerError, read_consumer_errors, read_refreshes
-from streambuild.checks.shards import Health, Problem, Shard, health_of, reach_shards
+from streambuild.checks.shards import Health, Shard, health_of, reach_shards
 from streambuild.checks.status.models import ModelStatus, model_statuses
 from streambuild.checks.status.sources import SourceStatus, source_status
 from streambuild.errors import StreamBuildError
@@ -71,10 +72,9 @@ def read_status(workspace: Workspace) -> Status:
 
 def _hide_passwords(workspace: Workspace) -> None:
     """Gives the clients the PostgreSQL passwords, to hide them in the server's stored errors."""
-    for name, source in workspace.graph.sources.items():
-        if isinstance(source, PostgresSource):
-            with suppress(StreamBuildError):
-                workspace.read_secrets([name])
+    for name in workspace.graph.sources_of(PostgresSource):
+        with suppress(StreamBuildError):
+            workspace.read_secrets([name])
 
 
 def _consumer_errors(shard: Shard, problems: list[Problem]) -> dict[str, list[ConsumerError]]:

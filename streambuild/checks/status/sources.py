@@ -4,15 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from streambuild.catalog.details import FileDetails
+from streambuild.catalog.problems import Problem
 from streambuild.checks.brokers import OffsetsOf
 from streambuild.checks.readings import ConsumerError, Landed, is_polling, read_landed
-from streambuild.checks.shards import Health, Problem, Shard, health_of
+from streambuild.checks.shards import Health, Shard, health_of
 from streambuild.checks.source_kinds import checks_of
-from streambuild.errors import StreamBuildError
-from streambuild.planner.sources.adopted import adopted_drift
-from streambuild.project.source_tables import source_table
-from streambuild.project.sources import AdoptedSource, FileSource, KafkaSource, Source, StreamSource
+from streambuild.checks.source_kinds.base import BUILD
+from streambuild.project.sources import KafkaSource, Source, StreamSource
 from streambuild.sql import names
 from streambuild.warehouse.broker_threads import read_thread_shortage
 from streambuild.warehouse.client import ServerError
@@ -26,7 +24,6 @@ _ERROR_NEWS = 300
 SILENT_SECONDS = 30
 _NO_TOPIC = "Unknown topic"
 _NO_MECHANISM = "No provider for SASL mechanism"
-_BUILD = "Run `streambuild build`."
 
 
 @dataclass(frozen=True)
@@ -73,9 +70,9 @@ def source_status(
     errors: Sequence[Mapping[str, list[ConsumerError]]],
     offsets_of: OffsetsOf,
 ) -> SourceStatus:
-    relation = source_table(source)
+    relation = source.relation
     tables = [table for shard in shards if (table := shard.catalog.relations.get(relation))]
-    counted = tables if isinstance(source, StreamSource) else tables[:1]
+    counted = tables if source.is_stream else tables[:1]
     rows = [table.rows for table in counted if table.rows is not None]
     status = SourceStatus(
         name=source.name,
@@ -86,7 +83,7 @@ def source_status(
         rows=sum(rows) if rows else None,
         bytes=sum(table.bytes for table in tables),
         held=any(shard.layout.is_held(source.name) for shard in shards),
-        problems=tuple(problem for shard in shards for problem in _faults(source, shard, bool(tables))),
+        problems=tuple(problem for shard in shards for problem in _own_problems(source, shard, bool(tables))),
     )
     if tables and isinstance(source, StreamSource):
         status = _with_arrivals(status, source, shards)
@@ -120,43 +117,20 @@ def _with(status: SourceStatus, problem: Problem) -> SourceStatus:
     return replace(status, problems=(*status.problems, problem))
 
 
-def _faults(source: Source, shard: Shard, built_somewhere: bool) -> Iterator[Problem]:
+def _own_problems(source: Source, shard: Shard, built_somewhere: bool) -> Iterator[Problem]:
     name, catalog, layout = source.name, shard.catalog, shard.layout
     is_read = any(name in table.definition.reads for table in layout.live.values())
-    parts = [source_table(source)]
-    if isinstance(source, KafkaSource):
-        parts += [names.kafka(name), names.feed(name)]
-    elif isinstance(source, AdoptedSource) and any(layout.readers_of([names.stream(name)])):
-        parts += [names.stream(name), names.feed(name)]
+    checks = checks_of(source)
+    parts = checks.relations(layout)
     if missing := [part for part in parts if not catalog.has(part)]:
         if not shard.is_busy and (is_read or built_somewhere or len(missing) < len(parts)):
-            yield Problem("error", f"Missing: {', '.join(missing)}.", _BUILD, shard.number)
+            yield Problem("error", f"Missing: {', '.join(missing)}.", BUILD, shard.number)
         return
     if layout.is_held(name) and not shard.is_busy:
         message = "An interrupted run left it held: its models get no rows. None is lost."
         yield Problem("error", message, "Run `streambuild doctor --fix`.", shard.number)
-    for difference, hint in _drift(source, shard):
+    for difference, hint in checks.differences(shard):
         yield Problem("warning", f"It differs from the project: {difference}.", hint, shard.number)
-
-
-def _drift(source: Source, shard: Shard) -> Iterator[tuple[str, str]]:
-    reset = f"Undo the change, or start over with `streambuild source reset {source.name}`."
-    stream = shard.catalog.relations.get(names.stream(source.name))
-    if isinstance(source, KafkaSource):
-        drift = shard.managed(source).drift()
-        yield from ((difference, reset) for difference in drift.incompatible)
-        for difference in filter(None, [*drift.consumer, drift.ttl]):
-            yield difference, f"Run `streambuild source update {source.name}`."
-    elif isinstance(source, AdoptedSource) and stream and stream.mark:
-        yield from ((difference, reset) for difference in adopted_drift(source, stream))
-    elif isinstance(source, FileSource) and (mark := shard.catalog.relations[names.raw(source.name)].mark):
-        from streambuild.warehouse.lookups import describe_file
-
-        try:
-            if mark.details_as(FileDetails).digest != describe_file(shard.client, source)[0]:
-                yield f"{source.relative_path} has changed", _BUILD
-        except StreamBuildError as error:
-            yield f"{source.relative_path} cannot be read", error.diagnostics[0].message
 
 
 def _with_arrivals(status: SourceStatus, source: StreamSource, shards: Sequence[Shard]) -> SourceStatus:

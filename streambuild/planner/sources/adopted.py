@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from streambuild.catalog import Column, Mark, Relation, Storage
-from streambuild.catalog.details import StreamDetails
-from streambuild.errors import did_you_mean
+from streambuild.catalog.details import StreamDetails, TallyDetails
+from streambuild.errors import StreamBuildError, did_you_mean
 from streambuild.planner.draft import Draft
 from streambuild.planner.layout import Layout
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change
+from streambuild.planner.request import Outside
 from streambuild.planner.sources.kind import ShardBuild, SourcePlanner
 from streambuild.planner.sources.tally import plan_tally
 from streambuild.planner.steps import StepDraft
@@ -48,6 +50,9 @@ class AdoptedPlanner(SourcePlanner[AdoptedSource]):
 
     def plan_build(self, build: ShardBuild) -> None:
         _plan_relay(build.draft, self.source, build.rebuilt, build.setup, build.finish)
+
+    def plan_reset(self, draft: Draft, step: StepDraft, outside: Outside) -> None:
+        _reset(draft, self.source, step)
 
 
 def _why_rows_may_bypass(layout: Layout, source: AdoptedSource) -> str | None:
@@ -213,3 +218,28 @@ def _reshape(
     select = landing.relay_select(draft.ddl.name(source.table_name), (column.name for column in columns))
     modify = Statement(draft.ddl.alter(names.feed(source.name), f"MODIFY QUERY {select}"))
     return [*_add_columns(draft, source, columns, live), modify, _remark(draft, source, columns)]
+
+
+def _reset(draft: Draft, source: AdoptedSource, step: StepDraft) -> None:
+    name = source.name
+    stream = draft.catalog.relations.get(names.stream(name))
+    if stream is None or not draft.owns(stream):
+        raise StreamBuildError(f"The source `{name}` has not been built.", "`streambuild build` connects it.")
+    validate_adopted(draft, source)
+    readers = [
+        draft.layout.feeds[live.name]
+        for live in draft.layout.readers_of([stream.name])
+        if live.name in draft.layout.feeds
+    ]
+    parts = [names.feed(name), *(view.name for view in readers), names.tally_feed(name), stream.name]
+    step.switch += [draft.drop_view(part) for part in parts if draft.catalog.has(part)]
+    if tally := draft.catalog.relations.get(names.tally(name)):
+        mark = replace(tally.marked, details=replace(tally.details(TallyDetails), complete=False))
+        step.switch.append(Statement(draft.ddl.remark(tally.name, mark)))
+    differences = "; ".join(adopted_drift(source, stream)) or "no field changed"
+    reason = (
+        f"{differences}. Its models keep their rows but get no new ones until `streambuild build --changed`"
+    )
+    draft.changes.append(
+        Change(action="replace", kind="source", name=name, relation=stream.name, reason=reason)
+    )

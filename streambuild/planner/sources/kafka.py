@@ -5,11 +5,13 @@ from dataclasses import asdict, dataclass
 
 from streambuild.catalog import Mark, Relation, engine_family
 from streambuild.catalog.details import ConsumerDetails, IngestDetails, LandingDetails
+from streambuild.errors import StreamBuildError
 from streambuild.planner.dependents import refuse_other_ingests
 from streambuild.planner.draft import Draft
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Action, Change, Check
 from streambuild.planner.request import Outside
+from streambuild.planner.sources.kind import ShardBuild, SourcePlanner
 from streambuild.planner.sources.tally import plan_tally
 from streambuild.planner.steps import StepDraft
 from streambuild.project.kafka_security import TLS_SETTINGS
@@ -303,3 +305,64 @@ def _brokers(broker_list: str) -> set[str]:
 def _as_stored(value: Scalar | None) -> str | None:
     """The server takes `1`, `'1'` and `true` for one another."""
     return None if value is None else {"true": "1", "false": "0"}.get(str(value).lower(), str(value))
+
+
+class KafkaPlanner(SourcePlanner[KafkaSource]):
+    def plan_build(self, build: ShardBuild) -> None:
+        source = self.source
+        managed = ManagedSource(build.draft, source, build.outside)
+        managed.plan_build(build.setup, build.finish)
+        build.staging.consumers[source.name] = build.direct.consumers[source.name] = (source, managed.group)
+
+    def plan_reset(self, draft: Draft, step: StepDraft, outside: Outside) -> None:
+        _reset(built_source(draft, self.source, outside), step)
+
+
+def built_source(draft: Draft, source: KafkaSource, outside: Outside) -> ManagedSource:
+    managed = ManagedSource(draft, source, outside)
+    if not managed.raw:
+        raise StreamBuildError(
+            f"The source `{source.name}` has not been built.", "`streambuild build` creates it."
+        )
+    for relation in filter(None, (managed.raw, managed.kafka)):
+        if not draft.owns(relation):
+            raise StreamBuildError(
+                f"{relation.name} was not created by this project.",
+                "Take it over with `streambuild build --take-over`, or rename it out of the way.",
+            )
+    return managed
+
+
+def _reset(managed: ManagedSource, step: StepDraft) -> None:
+    draft, name = managed.draft, managed.source.name
+    assert managed.raw
+    ddl, raw, work = draft.ddl, names.raw(name), draft.work("landing", name)
+    aside = f"{raw}__before_{draft.run_id}"
+    managed.refuse_shared_group()
+    managed.create_landing(step, work)
+    # Never under a work name, even for a moment: the old rows must not look like scaffolding.
+    set_aside = [
+        Statement(ddl.rename(work, aside), guard=work),
+        Statement(ddl.exchange(aside, raw), guard=raw),
+        Statement(ddl.remark(aside, draft.mark("retired", name))),
+    ]
+    managed.replace_consumer(step, between=set_aside)
+    plan_tally(draft, step, managed.source, covers_everything=True)
+    differences = "; ".join(managed.drift().incompatible) or "no field changed"
+    managed.record(
+        "replace",
+        f"{differences}. Its {managed.raw.rows or 0:,} landed rows are set aside as {raw}__before_<run>",
+    )
+    managed.warn_of_used_group()
+    if managed.rereads_its_topic and managed.raw.rows:
+        draft.warnings.append(
+            f"The group {managed.group} reads {managed.source.topic} anew, so the models on {name} count "
+            "each message that the broker still holds a second time. Once the source has caught up, "
+            f"`streambuild build --select source:{name}` counts each once again."
+        )
+    draft.notes.append(
+        f"The models on {name} keep their rows and go on with the new stream; "
+        "a message that it delivers again counts again. "
+        "Rebuilding them from the new landing table alone needs --allow-history-loss, unless every earlier "
+        "message has come again."
+    )

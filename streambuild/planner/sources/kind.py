@@ -47,3 +47,7 @@ class SourcePlanner(ABC, Generic[Kind]):
 
     @abstractmethod
     def plan_build(self, build: ShardBuild) -> None: ...
+
+    def plan_reset(self, draft: Draft, step: StepDraft, outside: Outside) -> None:
+        """Plans `source reset`, which is offered only for a stream."""
+        raise NotImplementedError

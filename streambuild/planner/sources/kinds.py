@@ -4,19 +4,10 @@ from typing import Any
 
 from streambuild.planner.sources.adopted import AdoptedPlanner
 from streambuild.planner.sources.file import FilePlanner
-from streambuild.planner.sources.kafka import ManagedSource
-from streambuild.planner.sources.kind import ShardBuild, SourcePlanner
+from streambuild.planner.sources.kafka import KafkaPlanner
+from streambuild.planner.sources.kind import SourcePlanner
 from streambuild.planner.sources.postgres import PostgresPlanner
 from streambuild.project.sources import AdoptedSource, FileSource, KafkaSource, PostgresSource, Source
-
-
-class KafkaPlanner(SourcePlanner[KafkaSource]):
-    def plan_build(self, build: ShardBuild) -> None:
-        source = self.source
-        managed = ManagedSource(build.draft, source, build.outside)
-        managed.plan_build(build.setup, build.finish)
-        build.staging.consumers[source.name] = build.direct.consumers[source.name] = (source, managed.group)
-
 
 _PLANNERS: dict[type[Source], type[SourcePlanner[Any]]] = {
     KafkaSource: KafkaPlanner,

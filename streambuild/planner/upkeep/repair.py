@@ -9,7 +9,7 @@ from streambuild.planner.deployments.publish import point_stable_views
 from streambuild.planner.draft import Draft, assemble
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change, Plan
-from streambuild.planner.upkeep.faults import find_faults
+from streambuild.planner.upkeep.breakage import find_breakage
 from streambuild.sql import names
 
 COMMAND = "doctor --fix"
@@ -40,13 +40,15 @@ def plan_repair(graph: Graph, catalogs: Sequence[Catalog], run_id: str) -> Plan:
     drafts = [Draft(graph, catalog, run_id) for catalog in catalogs]
     for draft in drafts:
         step, layout = draft.step("Repair views"), draft.layout
-        for fault in find_faults(layout):
-            if fault.fixable and fault.kind == "stable_view":
-                assert fault.model
-                point_stable_views(draft, step, {fault.model: layout.live[fault.model]})
-            elif fault.fixable:
-                step.switch.append(draft.drop_view(fault.relation))
-                _record(draft, fault.model or fault.relation, fault.relation, "drop it: its target is gone")
+        for finding in find_breakage(layout):
+            if finding.fixable and finding.kind == "stable_view":
+                assert finding.model
+                point_stable_views(draft, step, {finding.model: layout.live[finding.model]})
+            elif finding.fixable:
+                step.switch.append(draft.drop_view(finding.subject))
+                _record(
+                    draft, finding.model or finding.subject, finding.subject, "drop it: its target is gone"
+                )
                 draft.notes.append(
                     "Afterwards, `streambuild build --changed` creates the missing models again."
                 )

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from streambuild.actions.runs import list_runs
 from streambuild.browsing.bounded import SandboxStopped, current_writer
-from streambuild.checks.shards import Problem
+from streambuild.catalog.problems import Problem
 from streambuild.checks.status.report import Status
 from streambuild.deployments.inventory import DeploymentSummary, list_deployments
 from streambuild.errors import StreamBuildError

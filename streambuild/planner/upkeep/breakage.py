@@ -1,39 +1,27 @@
 """Finds what has come apart in a catalog: views without a target or input, and tables without a view."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
 
 from streambuild.catalog import Relation
 from streambuild.catalog.details import FeedDetails, StableDetails
+from streambuild.catalog.problems import Finding
 from streambuild.planner.deployments.publish import missing_parts, published_before
 from streambuild.planner.layout import Layout
 from streambuild.sql import names
 
 
-@dataclass(frozen=True, kw_only=True)
-class Fault:
-    kind: Literal["view_without_target", "missing_input", "not_fed", "stable_view"]
-    relation: str
-    message: str
-    cure: str
-    model: str | None = None
-    # A repair can lose no row and changes no reader's data.
-    fixable: bool = False
-
-
-def find_faults(layout: Layout) -> Iterator[Fault]:
+def find_breakage(layout: Layout) -> Iterator[Finding]:
     yield from _views_without_target(layout)
     for table in layout.catalog.marked("model", layout.project):
-        yield from _model_faults(layout, table)
-    yield from _stable_view_faults(layout)
+        yield from _broken_model(layout, table)
+    yield from _broken_stable_views(layout)
 
 
 def _rebuild(model: str, deployment: str | None) -> str:
     return f"`streambuild build --select {model}`{' and promote the deployment' if deployment else ''}"
 
 
-def _views_without_target(layout: Layout) -> Iterator[Fault]:
+def _views_without_target(layout: Layout) -> Iterator[Finding]:
     catalog, project = layout.catalog, layout.project
     targets = [(view, view.details(FeedDetails).target) for view in catalog.marked("feed", project)]
     for role, target_of in (("tally", names.tally), ("gate", names.stream), ("ingest", names.raw)):
@@ -46,11 +34,12 @@ def _views_without_target(layout: Layout) -> Iterator[Fault]:
         build = _rebuild(mark.name if mark.role == "feed" else f"source:{mark.name}", mark.deployment)
         # Dropping the view on a Kafka table can lose messages, while leaving it only delays them.
         fixable = mark.role != "ingest"
-        yield Fault(
+        yield Finding(
+            severity="error",
             kind="view_without_target",
-            relation=view.name,
+            subject=view.name,
             message=f"{view.name} writes to {target}, which is gone, so rows cannot pass it.",
-            cure=f"`streambuild doctor --fix` drops the view. Then run {build}."
+            hint=f"`streambuild doctor --fix` drops the view. Then run {build}."
             if fixable
             else f"Run {build}.",
             model=mark.name if mark.role == "feed" else None,
@@ -58,40 +47,43 @@ def _views_without_target(layout: Layout) -> Iterator[Fault]:
         )
 
 
-def _model_faults(layout: Layout, table: Relation) -> Iterator[Fault]:
+def _broken_model(layout: Layout, table: Relation) -> Iterator[Finding]:
     mark, built = table.marked, table.definition
     # A build cuts off the models that are disabled or gone from the project.
     is_live = layout.live.get(mark.name) is table and mark.name in layout.graph.models
     is_fed = table.name in layout.feeds
     gone = [name for name, relation in built.reads.items() if not layout.catalog.has(relation)]
     if gone and (is_live or is_fed):
-        yield Fault(
+        yield Finding(
+            severity="error",
             kind="missing_input",
-            relation=table.name,
+            subject=table.name,
             message=f"{table.name} reads {', '.join(built.reads[name] for name in gone)}, which is gone.",
-            cure=f"Run {_rebuild(f'+{mark.name}', mark.deployment)}.",
+            hint=f"Run {_rebuild(f'+{mark.name}', mark.deployment)}.",
             model=mark.name,
         )
     elif is_live and built.storage and not is_fed:
-        yield Fault(
+        yield Finding(
+            severity="error",
             kind="not_fed",
-            relation=table.name,
+            subject=table.name,
             message=f"{table.name} gets no new rows: its materialized view is gone or detached.",
-            cure=f"Run {_rebuild(mark.name, mark.deployment)}, which also fills in the rows that it missed.",
+            hint=f"Run {_rebuild(mark.name, mark.deployment)}, which also fills in the rows that it missed.",
             model=mark.name,
         )
     elif is_live and (built.gap or layout.lost_its_relay(table)):
         cause = built.gap or f"the table of {built.source} was altered or lost its relay"
-        yield Fault(
+        yield Finding(
+            severity="error",
             kind="not_fed",
-            relation=table.name,
+            subject=table.name,
             message=f"{table.name} may lack rows: {cause}.",
-            cure=f"Run {_rebuild(mark.name, mark.deployment)}.",
+            hint=f"Run {_rebuild(mark.name, mark.deployment)}.",
             model=mark.name,
         )
 
 
-def _stable_view_faults(layout: Layout) -> Iterator[Fault]:
+def _broken_stable_views(layout: Layout) -> Iterator[Finding]:
     members = layout.active_tables
     for model, table in members.items():
         name = table.definition.relation
@@ -102,11 +94,12 @@ def _stable_view_faults(layout: Layout) -> Iterator[Fault]:
             continue
         fixable = view is None or is_ours
         state = "is gone" if view is None else "reads another table" if is_ours else "was replaced by hand"
-        yield Fault(
+        yield Finding(
+            severity="error",
             kind="stable_view",
-            relation=name,
+            subject=name,
             message=f"{name} should show {table.name} to readers, but {state}.",
-            cure="Rename or drop it. " * (not fixable) + "`streambuild doctor --fix` restores the view.",
+            hint="Rename or drop it. " * (not fixable) + "`streambuild doctor --fix` restores the view.",
             model=model,
             fixable=fixable,
         )
@@ -116,10 +109,11 @@ def _stable_view_faults(layout: Layout) -> Iterator[Fault]:
         if model not in members and not layout.catalog.has(target):
             whole = [found.id for found in earlier if model in found.members]
             rollback = f"`streambuild deployment rollback {whole[0]}`, or " if whole else ""
-            yield Fault(
+            yield Finding(
+                severity="error",
                 kind="stable_view",
-                relation=view.name,
+                subject=view.name,
                 message=f"{view.name} points at {target}, which is gone, so reading it fails.",
-                cure=f"Run {rollback}{_rebuild(model, target)}.",
+                hint=f"Run {rollback}{_rebuild(model, target)}.",
                 model=model,
             )
