@@ -1,4 +1,4 @@
-"""Turns a server's error into a diagnostic at the first name in its message that the author wrote."""
+"""Places a server's error in the author's file, at the first name of the message that occurs there."""
 
 import re
 from pathlib import Path
@@ -38,7 +38,7 @@ def blame_block(error: ServerError, subject: str, root: Path, block: Audit | Sql
 
 
 def text_of(root: Path, block: Audit | SqlTest) -> str:
-    """The whole file that holds it, or nothing if that can no longer be read."""
+    """The text of the file that holds the audit or test, or "" if the file can no longer be read."""
     return read_text(root, block.file, Problems(root)) or ""
 
 

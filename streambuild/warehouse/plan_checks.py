@@ -10,12 +10,16 @@ from streambuild.warehouse.blame import blame
 from streambuild.warehouse.client import Client, ServerError
 from streambuild.warehouse.syntax import place_syntax_error
 
-# A reader may plan; its checks are then made by the build.
+# A read-only user may plan. Checks that the server refuses to run are skipped, and the build makes them.
 _NOT_ALLOWED = ("ACCESS_DENIED", "READONLY")
 
 
 def run_checks(client: Client, checks: Sequence[Check]) -> list[Diagnostic]:
-    """Syntax errors are reported alone. A missing comma hides a column, which its readers would miss."""
+    """Runs the checks, and returns their errors.
+
+    If there are syntax errors, only those are returned, because a missing comma hides a column and so causes
+    false errors downstream.
+    """
     misparsed: set[Diagnostic] = set()
 
     def attempt(check: Check) -> Diagnostic | None:

@@ -39,7 +39,7 @@ def check_syntax(
 
 
 def syntax_errors(client: Client, models: Iterable[Model]) -> dict[str, Diagnostic]:
-    """By model. Each is parsed alone, so that none is blamed for the mistake of another."""
+    """The syntax error of each model that has one. Each is parsed alone, so none is blamed for another's."""
     found = {}
     for model in models:
         subject = f"ClickHouse rejects the query of `{model.name}`"
@@ -56,7 +56,11 @@ def standing_alone(query: Query) -> str:
 def place_syntax_error(
     error: ServerError, statement: str, subject: str, file: str | None, line: int | None, authored: str
 ) -> Diagnostic | None:
-    """None for any other error. `authored` is the whole file, of which `line` and below were sent."""
+    """Places a syntax error in the author's file.
+
+    Returns None for any other kind of error. `authored` is the whole file, and the statement came from `line`
+    and below.
+    """
     position = _POSITION.search(error.message)
     if error.name != "SYNTAX_ERROR" or not position:
         return None
@@ -92,7 +96,7 @@ def place_syntax_error(
 
 
 def _with_whole_references(tokens: Sequence[Token]) -> list[Token]:
-    """Each call of `__ref` or `__source` as its first token, since none of it was sent."""
+    """Keeps only the first token of each `__ref` or `__source` call, since the call was not sent."""
     kept, in_call = [], False
     for token in tokens:
         if not in_call:
@@ -102,7 +106,10 @@ def _with_whole_references(tokens: Sequence[Token]) -> list[Token]:
 
 
 def _failed_token(position: re.Match[str], statement: str, sent: Sequence[Token]) -> int:
-    """The server counts bytes from 1, and gives a line and column only for some statements."""
+    """The index of the token at the server's position.
+
+    The server counts bytes from 1, and gives a line and column only for some statements.
+    """
     lines = statement.split("\n")
     row, column = (int(position[3]), int(position[4])) if position[3] else (1, int(position[1]))
     start = sum(len(text) + 1 for text in lines[: row - 1])
@@ -113,7 +120,7 @@ def _failed_token(position: re.Match[str], statement: str, sent: Sequence[Token]
 
 
 def _aligned(sent: Sequence[Token], failed: int, written: Sequence[Token]) -> int:
-    """The author's token that became the failed one: itself, or the macro call or reference behind it."""
+    """The index of the author's token behind the failed one: the same token, a macro call or a reference."""
     texts = [token.text for token in sent], [token.text for token in written]
     matcher = SequenceMatcher(None, *texts, autojunk=len(sent) > _MOST_TOKENS_ALIGNED_FULLY)
     for change, start, end, written_start, written_end in matcher.get_opcodes():
@@ -127,7 +134,10 @@ def _aligned(sent: Sequence[Token], failed: int, written: Sequence[Token]) -> in
 
 
 def _misspelt_keyword(written: Sequence[Token], index: int) -> tuple[int, str] | None:
-    """The server takes `WHRE` after a table for its alias, and fails only on the word after it."""
+    """Finds a misspelt keyword at or just before the error.
+
+    The server takes `WHRE` after a table for its alias, and fails only on the next word.
+    """
     for at in (index, index - 1):
         word = written[at]
         is_name = at < 1 or written[at - 1].key in ("AS", ".", "::", ",") or word.key in _KEYWORDS

@@ -25,7 +25,7 @@ _MOST_MISTAKES = 20
 
 
 class NeedsTarget(Exception):
-    """What the model relies on exists only on the real server. The message says what."""
+    """A model needs something that exists only on the real server. The message says what."""
 
 
 class EmptyBuild:
@@ -37,7 +37,10 @@ class EmptyBuild:
         self._connecting = set(functions) - _LOCAL_TABLE_FUNCTIONS
 
     def create_stand_in(self, model: Model) -> bool:
-        """For the readers of a view, or of a table that was not created. False if a type is wrong."""
+        """Creates a Memory table with the model's columns, so that its readers can be checked.
+
+        It stands in for a view, or for a table that could not be created. Returns False if a type is wrong.
+        """
         create = self.ddl.create_table(model.relation, model.columns, Storage("Memory"))
         error = self.attempt(create)
         return error is None or error.name == "TABLE_ALREADY_EXISTS"
@@ -61,7 +64,7 @@ class EmptyBuild:
         return [blame(failure, subject, model.file, 1, model.authored)]
 
     def check_query(self, model: Model, select: str, *, has_table: bool) -> list[Diagnostic]:
-        """Some queries are fine alone, but not in a materialized view."""
+        """Checks the query alone, and then in a materialized view, which allows less."""
         errors = list(self.mistakes_in(select))
         if not errors and model.storage:
             if not has_table:
@@ -71,7 +74,7 @@ class EmptyBuild:
         return [_in_query(model, error) for error in errors]
 
     def check_types(self, model: Model) -> list[Diagnostic]:
-        """Whether each can be stored."""
+        """Checks that a table can store each column's type."""
         statements = (trial_table([column], Storage("Memory")) for column in model.columns if model.storage)
         errors = map(self.attempt, statements)
         return [_in_query(model, error) for error in errors if error]
@@ -92,7 +95,7 @@ class EmptyBuild:
                 return
             select = blanked
             error = self.attempt(f"DESCRIBE {subquery(select)}", cast_keep_nullable=1)
-            # Any other complaint may be about the blank.
+            # Any other error may have been caused by the blanking itself.
             error = error if error and error.name in _UNKNOWN_NAMES else None
 
     def attempt(self, sql: str, **settings: int) -> ServerError | None:
@@ -116,7 +119,7 @@ class EmptyBuild:
 
 
 def _on_one_disk(storage: Storage) -> Storage:
-    """Without replication and storage policies, which only the real server has."""
+    """The storage without replication and storage policies, which only the real server has."""
     engine = storage.engine
     if not engine.startswith(storage.family):
         arguments = re.sub(r"^\(\s*'[^']*'\s*,\s*'[^']*'\s*,?", "(", "".join(engine.partition("(")[1:]))
@@ -164,7 +167,7 @@ def _blanked(select: str, error: ServerError) -> str:
 
 
 def _in_query(model: Model, error: ServerError) -> Diagnostic:
-    """A name that is not in the file came from a macro, so that is reported at the line of the call."""
+    """Places an error in the model's file. A name that a macro wrote is placed at the macro's call."""
     subject = f"ClickHouse rejects the query of `{model.name}`"
     found = blame_query(error, subject, model)
     name = _named_in(error)

@@ -23,7 +23,7 @@ from streambuild.workspace import Workspace
 @dataclass(frozen=True)
 class CheckResult:
     problems: tuple[Diagnostic, ...]
-    # Model to the reason why it, or a part of it, could not be checked.
+    # For each model that could not be checked completely, the reason.
     unchecked: Mapping[str, str]
 
 
@@ -42,10 +42,10 @@ class _Checker:
         self.broker = broker
         self.build = EmptyBuild(client)
         self.layout = Layout(graph, Catalog(database=client.database, version=client.version, now=0))
-        # Input to why its columns are not known.
+        # For each input whose columns are not known, the reason.
         self.unknown: dict[str, str] = {}
         self.unchecked: dict[str, str] = {}
-        # Models whose table has another engine here, which would refuse FINAL.
+        # Models that have a Memory table here in place of their own. It would refuse FINAL.
         self.stood_in: set[str] = set()
 
     def run(self) -> CheckResult:
