@@ -20,6 +20,9 @@ pytest_plugins = ["tests.harness.apache_kafka.plugin", "tests.harness.versions"]
 MEMORY = "/dev/shm"
 # Every sandbox that a test starts inherits this cap, so a runaway query fails alone.
 os.environ.setdefault("STREAMBUILD_SANDBOX_MEMORY", str(3 << 30))
+# The tests start hundreds of processes, each of which would compile the whole package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 
 @pytest.fixture(scope="session")

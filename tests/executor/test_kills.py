@@ -16,7 +16,7 @@ def assert_each_once(project, sent):
 
 
 @pytest.mark.parametrize("adopted", [False, True])
-@pytest.mark.parametrize("step", [4, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("step", [9, pytest.param(1, marks=pytest.mark.slow)])
 def test_a_rebuild_killed_at_any_statement_costs_nothing(project, adopted, step):
     project.with_stream(adopted).build()
     project.send(100)

@@ -6,10 +6,12 @@ import pytest
 
 def wait_until(condition, patience=60):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + patience
+    deadline, pause = time.monotonic() + patience, 0.02
     while not (value := condition()):
         assert time.monotonic() < deadline, "The condition never came true."
-        time.sleep(0.02)
+        time.sleep(pause)
+        # Each look costs the server several milliseconds, which the other tests need.
+        pause = min(pause * 1.3, 0.15)
     return value
 
 
