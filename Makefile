@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint r
 PYTEST := $(BIN)/pytest --numprocesses $(or $(JOBS),4) --dist worksteal
 VERSIONS ?= 24.8 25.8 26.3 26.7
 
-.PHONY: demo ui test test-slow test-kafka test-versions lint lock
+.PHONY: demo ui test test-slow test-kafka test-versions test-containers lint lock
 
 demo: .venv/.sandbox
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh example_project/demo.sh
@@ -23,6 +23,9 @@ test-kafka: .venv/.dev
 
 test-versions: .venv/.dev
 	for version in $(VERSIONS); do $(PYTEST) --clickhouse=$$version -m also_on_older $(ARGS) || exit; done
+
+test-containers: .venv/.dev
+	STREAMBUILD_TEST_SERVERS=containers $(PYTEST) -m "not slow" $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -23,6 +23,7 @@ from streambuild.project.settings import Connection, Overrides
 from streambuild.project.sources import KafkaSource, PostgresSource, Source
 from streambuild.sandbox import control
 from streambuild.sql import landing, names
+from streambuild.warehouse.broker_threads import thread_warnings
 from streambuild.warehouse.client import Client
 from streambuild.warehouse.inspect import read_catalog
 from streambuild.warehouse.kafka import create_topics, is_security_setting, login_warnings
@@ -155,8 +156,11 @@ class Workspace:
         if problems := dict.fromkeys(problem for shard in found for problem in shard):
             raise ProjectError(problems)
         changed = (self.graph.sources.get(change.name) for change in plan.changes if change.kind == "source")
-        refused = login_warnings(source for source in changed if isinstance(source, KafkaSource))
-        return replace(plan, warnings=(*plan.warnings, *refused))
+        planned = [source for source in changed if isinstance(source, KafkaSource)]
+        warnings = list(login_warnings(planned, self.database))
+        if any(isinstance(source, KafkaSource) for source in self.graph.sources.values()):
+            warnings += thread_warnings(self.clients, planned)
+        return replace(plan, warnings=(*plan.warnings, *warnings))
 
     def carry_out(self, plan: Plan, approval: Approval, run: Run) -> None:
         """Keep `run` to listen to it or to cancel it; make it with `Run(plan.run_id, plan.command)`."""

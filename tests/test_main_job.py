@@ -1,4 +1,4 @@
-"""The main job from end to end, on every ClickHouse that StreamBuild supports."""
+"""The main job from end to end, on Apache Kafka and on every ClickHouse that StreamBuild supports."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from tests.deployments.shop import Shop
 from tests.harness.traffic import traffic
 
 # Other tests cover each step on the sandbox's own version.
-pytestmark = [pytest.mark.also_on_older, pytest.mark.slow]
+pytestmark = [pytest.mark.also_on_older, pytest.mark.also_on_kafka, pytest.mark.slow]
 COUNT = 'SELECT sum(events) FROM __ref("totals")'
 
 

@@ -63,7 +63,7 @@ class Stalls:
         """At the last hold. What the broker has expired meanwhile would reach the shadows by neither way."""
         for source, starts in self._awaited.items():
             with suppress(BrokerUnreachable):
-                offsets = read_offsets(*self.consumers[source])
+                offsets = self._offsets(source)
                 if any(found.first > starts.get(found.partition, found.first) for found in offsets):
                     raise StreamBuildError(
                         f"During this build, the broker expired messages that stall the source `{source}`.",
@@ -76,7 +76,7 @@ class Stalls:
         if has_committed(client, source) or not client.rows(f"SELECT 1 FROM {self._landing(source)} LIMIT 1"):
             return {}
         with suppress(BrokerUnreachable):
-            offsets = read_offsets(*self.consumers[source], timeout=1)
+            offsets = self._offsets(source, timeout=1)
             # A group with no offsets at all may start anywhere, so nothing is sure to come again.
             if any(found.committed for found in offsets):
                 return self._starts(source, offsets)
@@ -85,9 +85,12 @@ class Stalls:
     def _uncommitted(self, source: str) -> Starts | None:
         """None if the broker cannot be asked."""
         try:
-            return self._starts(source, read_offsets(*self.consumers[source]))
+            return self._starts(source, self._offsets(source))
         except BrokerUnreachable:
             return None
+
+    def _offsets(self, source: str, timeout: float = 2.5) -> list[PartitionOffsets]:
+        return read_offsets(*self.consumers[source], timeout, exact_lag=False)
 
     def _starts(self, source: str, offsets: list[PartitionOffsets]) -> Starts:
         rows = self.session.rows(replay.last_landed_offsets(self._landing(source)))
@@ -96,7 +99,7 @@ class Stalls:
         return {
             found.partition: start
             for found in offsets
-            if (start := max(found.first, found.committed or 0)) <= last.get(found.partition, -1) < found.end
+            if (start := found.start) <= last.get(found.partition, -1) < found.end
         }
 
     def _landing(self, source: str) -> str:

@@ -1,6 +1,6 @@
 """Tells when a server has more Kafka consumers than threads to run them on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -36,7 +36,6 @@ def read_thread_shortage(client: Client, planned: Iterable[KafkaSource] = ()) ->
     Returns None if there is no shortage, or if the user may not read the figures.
     """
     with suppress(ServerError):
-        pool = client.rows(f"SELECT value FROM system.server_settings WHERE name = '{_POOL}'")
         # A table that feeds no view does not consume.
         tables = client.rows("""
             SELECT database, name, engine_full FROM system.tables
@@ -47,10 +46,23 @@ def read_thread_shortage(client: Client, planned: Iterable[KafkaSource] = ()) ->
         threads |= {
             (client.database, names.kafka(source.name)): _threads(source.settings) for source in planned
         }
-        needed, available = sum(threads.values()), int(pool[0]["value"])
-        if needed > available:
+        needed, available = sum(threads.values()), _pool_size(client)
+        if 0 < available < needed:
             return ThreadShortage(needed, available)
     return None
+
+
+def thread_warnings(clients: Sequence[Client], planned: Sequence[KafkaSource]) -> Iterator[str]:
+    """For a plan, with one client for each shard."""
+    for number, client in enumerate(clients, 1):
+        if shortage := read_thread_shortage(client, planned):
+            yield f"Shard {number}: " * (len(clients) > 1) + f"{shortage.message} {shortage.hint}"
+
+
+def _pool_size(client: Client) -> int:
+    """Until its first consumer starts, a server shows 0. The size is then known only if it is the default."""
+    size = "toUInt64(if(value = '0' AND NOT changed, `default`, value))"
+    return int(client.value(f"SELECT max({size}) FROM system.server_settings WHERE name = '{_POOL}'"))
 
 
 def _threads(settings: Mapping[str, Scalar]) -> int:

@@ -175,7 +175,7 @@ def create_topics(sources: Sequence[KafkaSource]) -> None:
                 producer.list_topics(source.topic, timeout=3)
 
 
-def login_warnings(sources: Iterable[KafkaSource], timeout: float = 1.5) -> Iterator[str]:
+def login_warnings(sources: Iterable[KafkaSource], database: str, timeout: float = 1.5) -> Iterator[str]:
     """A warning for each source whose login the broker refuses.
 
     ClickHouse would accept it and consume nothing.
@@ -185,9 +185,7 @@ def login_warnings(sources: Iterable[KafkaSource], timeout: float = 1.5) -> Iter
         if "kafka_sasl_username" not in source.settings or source.broker_list in unreachable:
             continue
         try:
-            # Unlike a producer, a consumer does not create the topic by asking about it.
-            with _talking_to(source) as link, link.consumer(source.group("login")) as consumer:
-                link.partitions(consumer, timeout)
+            read_offsets(source, source.group(database), timeout, exact_lag=False)
         except UserRefused as error:
             yield f"{error.diagnostics[0].message} With these settings the source will get no messages."
         except BrokerUnreachable:

@@ -17,11 +17,6 @@ POISON = 25
 
 
 @pytest.fixture
-def broker(kafka):
-    return kafka
-
-
-@pytest.fixture
 def stream(project):
     """20 events are read and committed. `parsed` will throw on the event numbered POISON."""
     project.with_stream().kafka_source(settings={"kafka_max_block_size": 10})
@@ -49,8 +44,8 @@ def correct(project):
     project.edit(PARSED, f"= {POISON}", "= 1e9")
 
 
-def recreate(project, broker):
-    broker.recreate(project.topic)
+def recreate(project, kafka):
+    kafka.recreate(project.topic)
     # One that knew the old topic would not find the new.
     del project.producer
 
@@ -59,12 +54,12 @@ def ids(project):
     return [number for (number,) in project.rows("SELECT id FROM tbl__parsed ORDER BY id")]
 
 
-def test_a_stall_that_retention_ends_is_reported_and_a_rebuild_has_all_that_landed(stream, broker):
+def test_a_stall_that_retention_ends_is_reported_and_a_rebuild_has_all_that_landed(stream, kafka):
     # The server tells the age of a view and the time of an error to the second.
     built = stream.value("SELECT now()")
     wait_until(lambda: stream.value("SELECT now()") > built)
     stall(stream, 40, hours_ago=2)
-    broker.expire(stream.topic, before=45)
+    kafka.expire(stream.topic, before=45)
     stream.wait_for_commits()
     highest = stream.value("SELECT max(_replay_offset) FROM raw__events WHERE _replay_offset < 45")
     found = findings(stream)
@@ -78,29 +73,29 @@ def test_a_stall_that_retention_ends_is_reported_and_a_rebuild_has_all_that_land
     assert list(findings(stream)) == [("messages_expired", "warning")]
 
 
-def test_only_messages_that_never_landed_count_as_expired(stream, broker):
+def test_only_messages_that_never_landed_count_as_expired(stream, kafka):
     stop_consumer(stream)
     # As a stalled consumer leaves them: landed, and not committed.
     stream.execute("""INSERT INTO raw__events SELECT * REPLACE (
         _replay_offset + 20 AS _replay_offset, now64(3) AS _replay_landed_at
     ) FROM raw__events WHERE kafka_offset < 3""")
     send(stream, 10)
-    broker.expire(stream.topic, before=23)
+    kafka.expire(stream.topic, before=23)
     assert findings(stream) == {}
-    broker.expire(stream.topic, before=28)
+    kafka.expire(stream.topic, before=28)
     assert "deleted 5 messages" in findings(stream)["messages_expired", "error"]
 
 
-def test_the_offsets_of_tombstones_are_not_taken_for_expired_messages(stream, broker):
+def test_the_offsets_of_tombstones_are_not_taken_for_expired_messages(stream, kafka):
     stream.produce([None] * 5, partition=0, key="gone")
     send(stream, 1)
     stream.wait_for_commits()
-    broker.expire(stream.topic, before=26)
+    kafka.expire(stream.topic, before=26)
     assert findings(stream) == {}
 
 
-def test_a_recreated_topic_is_found_and_its_cure_keeps_the_rows_of_both(stream, broker):
-    recreate(stream, broker)
+def test_a_recreated_topic_is_found_and_its_cure_keeps_the_rows_of_both(stream, kafka):
+    recreate(stream, kafka)
     send(stream, 5, hours_ago=1)
     stream.assert_exact()
     assert "ends at 5, but offset 19 has" in findings(stream)["offsets_went_backwards", "error"]
@@ -115,11 +110,11 @@ def test_a_recreated_topic_is_found_and_its_cure_keeps_the_rows_of_both(stream, 
     stream.run("verify")
 
 
-def test_a_stalled_batch_that_expires_during_the_rebuild_is_not_lost(stream, broker, monkeypatch):
+def test_a_stalled_batch_that_expires_during_the_rebuild_is_not_lost(stream, kafka, monkeypatch):
     stall(stream, 10)
     correct(stream)
     with monkeypatch.context() as patch:
-        patch.setattr(Stalls, "refuse_new", lambda *_: broker.expire(stream.topic, POISON + 1))
+        patch.setattr(Stalls, "refuse_new", lambda *_: kafka.expire(stream.topic, POISON + 1))
         assert "the broker expired messages that stall" in stream.build(code=1)
     stream.assert_tidy()
     stream.build()
@@ -127,11 +122,11 @@ def test_a_stalled_batch_that_expires_during_the_rebuild_is_not_lost(stream, bro
     assert ids(stream) == list(range(30))
 
 
-def test_a_stall_on_a_recreated_topic_costs_no_row_of_the_old_one(stream, broker):
+def test_a_stall_on_a_recreated_topic_costs_no_row_of_the_old_one(stream, kafka):
     # This partition stays empty in the new topic.
     stream.produce([event(99)], partition=1)
     stream.wait_for_commits()
-    recreate(stream, broker)
+    recreate(stream, kafka)
     stall(stream, 8, hours_ago=1)
     correct(stream)
     stream.build()

@@ -30,6 +30,18 @@ def test_doctor_says_that_it_skipped_a_silent_broker(project):
     assert output.endswith("0 findings; 1 check skipped.\n")
 
 
+def test_the_first_plan_on_a_server_knows_its_default_number_of_threads(own_sandbox, tmp_path):
+    project = Project(tmp_path / "project", Servers.of(restart(own_sandbox(), f'<{POOL} remove="remove"/>')))
+    (setting,) = project.client.rows(f"SELECT `default` FROM system.server_settings WHERE name = '{POOL}'")
+    threads = int(setting["default"])
+    for name in (f"source_{number}" for number in range(threads + 1)):
+        project.kafka_source(name)
+        project.model(f"of_{name}", PARSED_FROM_KAFKA.replace("events", name), pipeline=f"pl__{name}")
+    shortage = f"need {threads + 1} threads, but `{POOL}` is {threads}"
+    assert shortage in " ".join(project.build().split())
+    assert shortage in project.run("status", code=None).stdout
+
+
 def test_too_few_threads_for_the_consumers_are_named(own_sandbox, tmp_path, monkeypatch):
     project = Project(tmp_path / "project", Servers.of(restart(own_sandbox(), f"<{POOL}>1</{POOL}>")))
     assert POOL not in project.with_stream().build() + project.run("status", code=None).stdout
@@ -37,6 +49,7 @@ def test_too_few_threads_for_the_consumers_are_named(own_sandbox, tmp_path, monk
         wait_until(lambda: project.value("SELECT count() FROM raw__events"))
         project.kafka_source("starved")
         project.model("second", PARSED_FROM_KAFKA.replace("events", "starved"), pipeline="pl__other")
+        assert f"need 2 threads, but `{POOL}` is 1" in " ".join(project.run("plan").stdout.split())
         project.build("--changed")
         monkeypatch.setattr("streambuild.checks.status.sources.SILENT_SECONDS", 0)
         output = wait_until(

@@ -81,7 +81,9 @@ class SecuredProject(Project):
 
 def trusting(sandbox, kafka):
     """With the server configuration that the manual gives."""
-    restart(sandbox, f"<kafka><ssl_ca_location>{kafka.authority}</ssl_ca_location>{QUICK_METADATA}</kafka>")
+    files = {"ca": kafka.authority, "certificate": kafka.client_certificate, "key": kafka.client_key}
+    tls = "".join(f"<ssl_{kind}_location>{file}</ssl_{kind}_location>" for kind, file in files.items())
+    restart(sandbox, f"<kafka>{tls}{QUICK_METADATA}</kafka>")
     return Servers.of(sandbox).on(kafka)
 
 
@@ -211,6 +213,7 @@ def test_a_denied_right_is_named_and_giving_it_starts_the_stream(shop, resource)
     name, denial = getattr(shop, resource), f"{resource.title()} authorization failed"
     shop.send(10)
     shop.kafka.revoke(PLAIN_USER, resource, name)
+    wait_until(lambda: f"denies access: {denial}" in " ".join(shop.run("plan").stdout.split()))
     shop.build()
     assert f"group {shop.group}" in shop.wait_for_error(denial)["hint"]
     assert "Found nothing wrong" not in shop.run("doctor").stdout
@@ -219,7 +222,7 @@ def test_a_denied_right_is_named_and_giving_it_starts_the_stream(shop, resource)
     wait_until(lambda: shop.source_status()["health"] == "ok")
 
 
-def test_a_client_certificate_serves_produce_and_stays_out_of_the_plan(shop):
+def test_a_client_certificate_serves_produce_and_clickhouse_and_stays_out_of_the_plan(shop):
     strict, key = shop.kafka.mutual_address, shop.kafka.client_key.read_text()
     shop.logs_in(strict, kafka_security_protocol="ssl")
     assert "whether it wants a client certificate" in shop.produce([event(0)], code=1)
@@ -229,3 +232,6 @@ def test_a_client_certificate_serves_produce_and_stays_out_of_the_plan(shop):
     statements = shop.run("plan", "--verbose").output
     assert "kafka_sasl_username =" in statements
     assert "kafka_ssl_key_pem =" not in statements and key.splitlines()[1] not in statements
+    shop.sent = 1
+    shop.build()
+    shop.assert_exact()

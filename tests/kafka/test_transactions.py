@@ -6,6 +6,7 @@ import pytest
 from confluent_kafka import Producer
 
 from tests.harness.project import event
+from tests.harness.servers import USE_CONTAINERS
 from tests.harness.traffic import traffic
 from tests.harness.waiting import wait_until
 from tests.kafka.reports import findings, source_status, stop_consumer
@@ -56,6 +57,7 @@ def settled(project, ends):
 
 
 @pytest.mark.also_on_kafka
+@pytest.mark.skipif(USE_CONTAINERS, reason="The exact offsets of markers are those of Apache Kafka.")
 def test_a_commit_marker_is_not_lag(project, writer):
     writer.commit(20)
     project.assert_exact()
