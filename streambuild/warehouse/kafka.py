@@ -230,11 +230,14 @@ class _Link:
     @contextmanager
     def consumer(self, group: str) -> Iterator[Any]:
         """A consumer for asking the broker about a group. It commits nothing."""
-        from confluent_kafka import Consumer
+        from confluent_kafka import Consumer, KafkaException
 
         consumer = Consumer({**self.configuration, **_ONLOOKER, "group.id": group})
         try:
             yield consumer
+        except KafkaException:
+            self._listen(consumer)
+            raise
         finally:
             consumer.close()
 
@@ -246,18 +249,27 @@ class _Link:
         try:
             topics = client.list_topics(name, timeout=min(timeout, _FIRST_WAIT)).topics
         except KafkaException:
-            client.poll(0)
+            self._listen(client)
             # Of several addresses, another may yet answer.
             if "," not in self._source.broker_list and self._failed_handshake():
                 raise
             try:
                 topics = client.list_topics(name, timeout=max(0.05, timeout - _FIRST_WAIT)).topics
             finally:
-                client.poll(0)
+                self._listen(client)
         error = topics[name].error
         if error and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             raise KafkaException(error)
         return sorted(topics[name].partitions)
+
+    def _listen(self, client: Any) -> None:
+        """Collects the log. A consumer also hears here, and only once, that its group is denied."""
+        from confluent_kafka import KafkaError, KafkaException, Message
+
+        event = client.poll(0)
+        error = event.error() if isinstance(event, Message) else None
+        if error and error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+            raise KafkaException(KafkaError(error.code()))
 
     def explain(self, error: Any) -> BrokerUnreachable:
         from confluent_kafka import KafkaError
