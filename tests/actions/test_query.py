@@ -21,6 +21,7 @@ def test_ref_reads_a_source_and_the_new_spelling_rebuilds_nothing(built):
     assert built.json("verify")["models"][0]["outcome"] == "matches"
 
 
+@pytest.mark.also_on_older
 def test_the_extension_chooses_the_format_and_formulas_stay_text(built, tmp_path):
     def written(name, *flags):
         built.run("query", ROWS, "--output", tmp_path / name, *flags)

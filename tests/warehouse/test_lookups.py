@@ -50,6 +50,7 @@ def joined(listed):
     ("suffix", "format"),
     [("csv", "CSVWithNames"), ("tsv", "TSVWithNames"), ("jsonl", "JSONEachRow"), ("parquet", "Parquet")],
 )
+@pytest.mark.also_on_older
 def test_each_format_becomes_a_table(listed, suffix, format):
     content = listed.client.raw("SELECT number AS key, 'é' || toString(key) AS label FROM numbers(2)", format)
     (listed.root / f"lookups/names.{suffix}").write_bytes(content)

@@ -56,6 +56,7 @@ def crm(project, postgres, monkeypatch):
     return Crm(project, postgres)
 
 
+@pytest.mark.also_on_older(since="25.8")
 def test_the_model_is_filled_by_the_build_and_then_refreshed(project, crm):
     crm.declare(refresh="1 SECOND")
     project.build()

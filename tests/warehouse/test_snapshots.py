@@ -114,7 +114,8 @@ def test_a_table_that_shares_no_parts_is_known_beforehand(client, engine, settin
         client.execute("ALTER TABLE snapshot ATTACH PARTITION ID 'all' FROM original")
 
 
-def test_a_parent_that_is_only_planned_keeps_its_keys_and_granularity(project):
+def test_a_build_snapshots_an_adopted_table_and_a_planned_one_of_fixed_granularity(project):
+    project.adopted_source(engine=f"MergeTree {BY_ID} index_granularity = 64, index_granularity_bytes = 0")
     project.with_stream(adopted=True).send(20)
     storage = 'order_by ["id"], partition_by "key", settings (index_granularity_bytes 0)'
     project.edit("pipelines/pl__main/parsed.sql", 'order_by ["id"]', storage)
