@@ -22,7 +22,8 @@ from streambuild.planner.plan import Plan
 from streambuild.project.settings import Connection, Overrides
 from streambuild.project.sources import KafkaSource, PostgresSource, Source
 from streambuild.sandbox import control
-from streambuild.sql import landing, names
+from streambuild.sql import names
+from streambuild.sql.secrets import hidden
 from streambuild.warehouse.broker_threads import thread_warnings
 from streambuild.warehouse.client import Client
 from streambuild.warehouse.inspect import read_catalog
@@ -140,7 +141,7 @@ class Workspace:
                 problems += error.diagnostics
                 continue
             for client in self.clients:
-                client.keep_secrets({landing.hidden(name, key): value for key, value in secrets.items()})
+                client.keep_secrets({hidden(name, key): value for key, value in secrets.items()})
             if secrets:
                 salt = f"{self.graph.settings.name}/{self.database}/{name}".encode()
                 digests[name] = hashlib.scrypt(

@@ -120,6 +120,8 @@ def print_verification(found: Verification) -> None:
         redelivered = [f"source:{source.source}" for source in found.sources if source.redelivered]
         selectors = (word for name in (*wrong, *redelivered) for word in ("--select", name))
         say(f"\nTo recompute them:\n  {command_line('build', *selectors)}")
+        if any(gap.actual_rows > gap.expected_rows for model in found.models for gap in model.differences):
+            say("If the surplus rows were inserted by hand, that build asks before it drops them.", dim=True)
 
 
 def _print_model(model: ModelVerification) -> None:

@@ -47,7 +47,7 @@ def fingerprint(graph: Graph, model: Model) -> str:
 
 
 def seal(table: Relation, view: Relation, database: str, version: tuple[int, int]) -> str:
-    """Blind to relation names, so that a shadow and its trial view give the seal of the real pair."""
+    """Blind to relation names, so that a shadow and its view give the seal of the real pair."""
     name = r"(?:`(?:[^`\\]|\\.)*`|\w+)"
     select = re.sub(rf"(?<![\w.])`?{re.escape(database)}`?\.{name}", "?", view.select)
     digest = hashlib.sha256(repr((table.engine_full, table.columns, select)).encode())

@@ -1,7 +1,7 @@
 """What will be done and why. Every writing command produces one of these."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, TypeAlias
 
@@ -12,6 +12,7 @@ from streambuild.planner.operations.proofs import Proof
 from streambuild.planner.steps import Step
 from streambuild.project.settings import Delivery
 from streambuild.sql.quoting import identifier
+from streambuild.sql.secrets import Reveal
 
 # In the order in which a plan lists them: what costs most comes first.
 Action: TypeAlias = Literal["drop", "replace", "publish", "update", "stage", "create", "keep", "skip"]
@@ -78,7 +79,8 @@ class Check:
     # The author's text, in which to find the name that the server complains of.
     authored: str = ""
     hint: str | None = None
-    secret: bool = False
+    # Writes it again with the secrets that `sql` hides.
+    with_secrets: Callable[[Reveal], str] | None = None
     # If the server rejects this as well, the failure of `sql` shows nothing.
     control: str | None = None
 

@@ -45,9 +45,9 @@ def engine_clauses(storage: Storage, engine: str | None = None) -> str:
     return "\n".join(lines)
 
 
-def trial_table(columns: Iterable[Column], storage: Storage) -> str:
+def temporary_table(columns: Iterable[Column], storage: Storage) -> str:
     """A statement that has the server check a table's definition. The table is gone when the request ends."""
-    return f"CREATE TEMPORARY TABLE trial {table_body(columns, storage)}"
+    return f"CREATE TEMPORARY TABLE checked {table_body(columns, storage)}"
 
 
 def _comment(mark: Mark | None) -> str:

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from streambuild.catalog import Column, Storage
 from streambuild.sql.ddl import column_list, settings_clause
 from streambuild.sql.quoting import Scalar, identifier, literal
-from streambuild.sql.secrets import hidden as hidden
 
 _LANDED = (
     ("kafka_key", "String", "_key"),

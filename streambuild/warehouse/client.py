@@ -158,10 +158,8 @@ class Client:
     def reveal(self, source: str, key: str) -> str:
         return self._secrets[hidden(source, key)]
 
-    def rows(
-        self, sql: str, settings: Settings | None = None, query_id: str | None = None, *, secret: bool = False
-    ) -> list[Row]:
-        body = self.raw(self._revealed(sql) if secret else sql, "JSONEachRow", settings, query_id)
+    def rows(self, sql: str, settings: Settings | None = None, query_id: str | None = None) -> list[Row]:
+        body = self.raw(sql, "JSONEachRow", settings, query_id)
         return [json.loads(line) for line in body.decode(errors="replace").split("\n") if line]
 
     def value(self, sql: str, settings: Settings | None = None) -> Any:
@@ -177,16 +175,14 @@ class Client:
                 f"{sql}\nFORMAT {format}" if format else sql, settings=self._settings({}, settings, query_id)
             )
 
-    def execute(
-        self, sql: str, settings: Settings | None = None, query_id: str | None = None, *, secret: bool = False
-    ) -> Work | None:
+    def execute(self, sql: str, settings: Settings | None = None, query_id: str | None = None) -> Work | None:
         """Runs a statement that writes.
 
         Returns its row counts, or None if the server or a proxy sends none.
         """
         sent = {**self._settings(_WRITING, settings, query_id), "wait_end_of_query": 1}
         with self._translated():
-            answer = self._driver.command(self._revealed(sql) if secret else sql, settings=sent)
+            answer = self._driver.command(sql, settings=sent)
         summary = getattr(answer, "summary", {})
         # After a progress report has gone out, an error can come only as the text of a successful answer.
         if sql.startswith("INSERT") and not summary and "DB::Exception" in str(answer):
@@ -284,11 +280,6 @@ class Client:
                 f"The user `{self.connection.username}` may not change the setting {_QUOTED_NUMBERS}.",
                 "Set it to 0 in the user's profile. For a user who only reads, set `readonly = 2`, not 1.",
             )
-
-    def _revealed(self, sql: str) -> str:
-        for placeholder, secret in self._secrets.items():
-            sql = sql.replace(literal(placeholder), literal(secret))
-        return sql
 
     def _settings(
         self, own: Settings, asked: Settings | None, query_id: str | None = None

@@ -24,7 +24,7 @@ def run_checks(client: Client, checks: Sequence[Check]) -> list[Diagnostic]:
 
     def attempt(check: Check) -> Diagnostic | None:
         try:
-            client.execute(check.sql, secret=check.secret)
+            client.execute(check.with_secrets(client.reveal) if check.with_secrets else check.sql)
         except ServerError as error:
             is_telling = not (check.control and attempt(replace(check, sql=check.control, control=None)))
             if is_telling and error.name not in _NOT_ALLOWED:

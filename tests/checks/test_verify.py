@@ -147,7 +147,8 @@ def test_gaps_and_doubles_are_counted_by_hour_and_the_suggested_build_cures_them
         {"doubled": 2},
     )
     assert "streambuild build --select parsed --select totals" in shop.run("verify", code=1).stdout
-    shop.build("--select", "parsed", "--select", "totals")
+    assert "--allow-history-loss" in shop.build("--select", "parsed", "--select", "totals", code=1)
+    shop.build("--select", "parsed", "--select", "totals", "--allow-history-loss")
     assert set(outcomes(verified(shop)).values()) == {"matches"}
 
 

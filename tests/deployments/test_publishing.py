@@ -119,7 +119,8 @@ def test_a_foreign_table_under_a_stable_name_needs_take_over(unbuilt):
     deployment = unbuilt.stage()
     assert "--take-over" in unbuilt.promote(deployment, "--force", code=1)
     assert project.value("SELECT precious FROM tbl__parsed") == 1
-    unbuilt.promote(deployment, "--take-over")
+    assert "tbl__parsed holds 1 row" in unbuilt.promote(deployment, "--take-over", code=1)
+    unbuilt.promote(deployment, "--take-over", "--force")
     project.send(5)
     project.assert_exact()
 

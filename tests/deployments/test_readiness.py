@@ -95,7 +95,7 @@ def test_tables_that_may_have_missed_rows_are_neither_ready_nor_healthy(shop):
     second = shop.stage("--full-refresh")
     project.execute("DROP VIEW mv__events")
     project.send(5)
-    assert "lost its gate" in project.run("doctor", code=1).output
+    assert "lost its relay" in project.run("doctor", code=1).output
     third = shop.stage()
     assert "may have missed rows" in shop.command("audit", second, code=1)
     shop.promote(third)

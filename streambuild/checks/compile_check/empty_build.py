@@ -8,7 +8,7 @@ from streambuild.catalog import Storage
 from streambuild.compiler.graph import Model
 from streambuild.errors import Diagnostic, did_you_mean
 from streambuild.sql import names
-from streambuild.sql.ddl import trial_table
+from streambuild.sql.ddl import temporary_table
 from streambuild.sql.engines import keeps_rows_inside
 from streambuild.sql.lexer import flatten, key_at, nest, tokenize, words
 from streambuild.sql.query import subquery
@@ -75,7 +75,9 @@ class EmptyBuild:
 
     def check_types(self, model: Model) -> list[Diagnostic]:
         """Checks that a table can store each column's type."""
-        statements = (trial_table([column], Storage("Memory")) for column in model.columns if model.storage)
+        statements = (
+            temporary_table([column], Storage("Memory")) for column in model.columns if model.storage
+        )
         errors = map(self.attempt, statements)
         return [_in_query(model, error) for error in errors if error]
 

@@ -1,7 +1,7 @@
 """Plans a build: sources first, then the virtual closure, then the direct one."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from streambuild.catalog import Catalog
@@ -21,6 +21,7 @@ from streambuild.planner.sources.kinds import planner_of
 from streambuild.planner.steps import StepDraft
 from streambuild.planner.upkeep.removal import disconnect_source, dropped
 from streambuild.sql import names
+from streambuild.sql.secrets import Reveal
 
 
 def plan_build(
@@ -57,7 +58,7 @@ def _plan_shard(
             "Connect sources",
         )
     )
-    stand_ins: dict[str, str] = {}
+    stand_ins: dict[str, Callable[[Reveal], str]] = {}
     reshaped = reshaped_files([draft.layout], outside).intersection(scope.sources)
     virtual_closure, direct_closure = (
         Closure(

@@ -10,6 +10,7 @@ from streambuild.planner.draft import Draft
 from streambuild.sql import names
 from streambuild.sql.ddl import empty_select
 from streambuild.sql.query import Binding, Query, Reference
+from streambuild.sql.secrets import Reveal, hidden
 
 # Gives the SQL that stands for a model or source.
 Naming: TypeAlias = Callable[[str], str]
@@ -26,7 +27,7 @@ class Closure:
     # File and PostgreSQL sources that this step replaces, to their work tables.
     source_shadows: dict[str, str] = field(default_factory=dict)
     # SQL that stands for such a source, or a new one, while nothing has been created.
-    source_stand_ins: dict[str, str] = field(default_factory=dict)
+    source_stand_ins: dict[str, Callable[[Reveal], str]] = field(default_factory=dict)
     # The file sources that this build reloads with a column less, or with one of another type.
     reshaped_files: Collection[str] = ()
 
@@ -56,14 +57,14 @@ class Closure:
     def during(self, name: str) -> str:
         return self.draft.ddl.name(self.shadow(name))
 
-    def before(self, name: str) -> str:
+    def before(self, name: str, reveal: Reveal = hidden) -> str:
         """For checks, which create nothing."""
         if name in self.models:
             return empty_select(self.models[name].columns)
         source = self.draft.graph.sources.get(name)
         if source and source.is_stream and source.known_columns:
             return empty_select(source.known_columns)
-        return self.source_stand_ins.get(name) or self.after(name)
+        return self.source_stand_ins[name](reveal) if name in self.source_stand_ins else self.after(name)
 
     def columns(self, name: str) -> tuple[Column, ...]:
         """Of a stream source or a live model."""

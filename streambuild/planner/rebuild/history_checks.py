@@ -53,9 +53,11 @@ class HistoryChecks:
         return held <= CHEAP_ROWS or has_too_many
 
     def take_over(self, model: Model, old: Relation, wanted: Definition) -> None:
-        if model.storage is None and old.rows:
-            message = f"{old.name} holds {old.rows:,} rows, which a view would not keep."
-            self.draft.gates.append(Gate("history_loss", model.name, message))
+        if model.storage is None:
+            if old.rows:
+                message = f"{old.name} holds {old.rows:,} rows, which a view would not keep."
+                self.draft.gates.append(Gate("history_loss", model.name, message))
+            return
         successor = Successor(self.closure.during(model.name), wanted)
         if proof := prove_taken_over(self.draft.layout, old, successor, self._new_rows(model)):
             proof = replace(proof, model=model.name, settings=model.replay_settings)
@@ -117,5 +119,5 @@ class HistoryChecks:
             return rows and subquery(closure.render(model.query, closure.after, rows))
         origin = self.origins.get(model.name) or Origin(model.driving or "", ())
         is_there = self.draft.catalog.has(closure.final(origin.name))
-        rows = (closure.after if is_there else closure.before)(origin.name)
+        rows = closure.after(origin.name) if is_there else closure.before(origin.name)
         return subquery(origin.select(closure, model, closure.after, rows))

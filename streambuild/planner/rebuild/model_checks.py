@@ -1,26 +1,30 @@
 """What the server must accept of a model, and what to warn of, before anything is built."""
 
+from functools import partial
+
 from streambuild.compiler.graph import Model
 from streambuild.planner.plan import Check
 from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.rebuild.origins import Origin
-from streambuild.planner.sources.kinds import planner_of
 from streambuild.sql import names
-from streambuild.sql.ddl import trial_table
+from streambuild.sql.ddl import temporary_table
 from streambuild.sql.query import Query, subquery
 from streambuild.sql.references import parse_query
+from streambuild.sql.secrets import Reveal, hidden
 
 
 def check_model(closure: Closure, model: Model) -> None:
     draft = closure.draft
-    describe = f"DESCRIBE {subquery(closure.render(model.query, closure.before))}"
+
+    def describe(reveal: Reveal) -> str:
+        return f"DESCRIBE {subquery(closure.render(model.query, partial(closure.before, reveal=reveal)))}"
+
     subject = f"ClickHouse rejects the query of `{model.name}`"
-    sources = filter(None, map(draft.graph.sources.get, model.inputs))
-    secret = any(planner_of(source).is_checked_with_secrets for source in sources)
-    draft.checks.append(Check(describe, subject, model.file, model.query_line, model.authored, secret=secret))
+    place = (model.file, model.query_line, model.authored)
+    draft.checks.append(Check(describe(hidden), subject, *place, with_secrets=describe))
     if model.storage is None:
         return
-    create = trial_table(model.columns, model.storage)
+    create = temporary_table(model.columns, model.storage)
     # A temporary table cannot be replicated, so that is only parsed.
     if not model.storage.engine.startswith(model.storage.family):
         create = f"EXPLAIN AST {create}"
@@ -48,9 +52,7 @@ def _check_cure(closure: Closure, model: Model) -> None:
     )
     select = Origin(source, tuple(path)).select(closure, model, closure.before, batch)
     subject = f"`{model.name}` still throws on the messages that stall {source}"
-    draft.checks.append(
-        Check(f"SELECT * FROM {subquery(select)} FORMAT Null", subject, model.file, secret=True)
-    )
+    draft.checks.append(Check(f"SELECT * FROM {subquery(select)} FORMAT Null", subject, model.file))
 
 
 def _warn_of_thinned_references(closure: Closure, model: Model) -> None:

@@ -18,7 +18,7 @@ from streambuild.planner.sources.lookups import replace_table
 from streambuild.planner.steps import StepDraft
 from streambuild.project.sources import FileSource
 from streambuild.sql import names
-from streambuild.sql.ddl import empty_select, trial_table
+from streambuild.sql.ddl import empty_select, temporary_table
 
 
 class FilePlanner(SourcePlanner[FileSource]):
@@ -70,7 +70,7 @@ def _plan_load(
         Statement(draft.ddl.create_table(work, lookup.columns, Storage(), mark), file=source.file)
     )
     step.prepare.append(Load(source, work, draft.ddl.name(work), lookup.columns))
-    create = trial_table(lookup.columns, Storage())
+    create = temporary_table(lookup.columns, Storage())
     draft.checks.append(
         Check(create, f"ClickHouse rejects the columns of `{name}`", source.file, source.line)
     )
@@ -81,7 +81,7 @@ def _plan_load(
         closure,
         source,
         work,
-        empty_select(lookup.columns),
+        lambda _: empty_select(lookup.columns),
         reason,
         lookup.digest,
         column_diff(old, lookup.columns),

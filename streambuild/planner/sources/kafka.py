@@ -17,7 +17,7 @@ from streambuild.planner.steps import StepDraft
 from streambuild.project.kafka_security import TLS_SETTINGS
 from streambuild.project.sources import IDENTITY_SETTINGS, KafkaSource
 from streambuild.sql import landing, names
-from streambuild.sql.ddl import trial_table
+from streambuild.sql.ddl import temporary_table
 from streambuild.sql.engines import engine_settings, engine_ttl, same_expression
 from streambuild.sql.quoting import Scalar
 from streambuild.sql.secrets import Reveal
@@ -222,7 +222,7 @@ class ManagedSource:
         self.check_ttl()
 
     def check_ttl(self) -> None:
-        check = trial_table(landing.LANDING_COLUMNS, landing.landing_storage(self.source.ttl))
+        check = temporary_table(landing.LANDING_COLUMNS, landing.landing_storage(self.source.ttl))
         self.draft.checks.append(
             Check(check, f"The TTL of `{self.source.name}` is not valid", self.source.file, self.source.line)
         )

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from streambuild.planner.draft import Draft
 from streambuild.planner.layout import Layout
@@ -31,9 +31,6 @@ class ShardBuild:
 
 
 class SourcePlanner(ABC, Generic[Kind]):
-    # Whether the SQL that stands for it in a plan's checks holds the placeholder of a secret.
-    is_checked_with_secrets: ClassVar[bool] = False
-
     def __init__(self, source: Kind) -> None:
         self.source = source
 

@@ -1,10 +1,13 @@
 """Replaces the table of a file or PostgreSQL source. It is built aside and swapped in with the models."""
 
+from collections.abc import Callable
+
 from streambuild.planner.plan import Change
 from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.steps import StepDraft
 from streambuild.project.sources import Source
 from streambuild.sql import names
+from streambuild.sql.secrets import Reveal
 
 
 def swap_in_sources(closure: Closure, step: StepDraft) -> None:
@@ -17,7 +20,7 @@ def replace_table(
     closure: Closure,
     source: Source,
     work: str,
-    stand_in: str,
+    stand_in: Callable[[Reveal], str],
     reason: str,
     fingerprint: str,
     columns: tuple[str, ...] = (),

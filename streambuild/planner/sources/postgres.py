@@ -12,17 +12,15 @@ from streambuild.planner.sources.kind import ShardBuild, SourcePlanner
 from streambuild.planner.sources.lookups import replace_table
 from streambuild.planner.steps import StepDraft
 from streambuild.project.sources import PostgresSource
-from streambuild.sql import landing, names
+from streambuild.sql import names
 from streambuild.sql.references import parse_query
-from streambuild.sql.secrets import Reveal
+from streambuild.sql.secrets import Reveal, hidden
 
 # Before it, refreshable views were experimental.
 FIRST_VERSION_WITH_REFRESH = (24, 10)
 
 
 class PostgresPlanner(SourcePlanner[PostgresSource]):
-    is_checked_with_secrets = True
-
     def why_readers_change(self, layout: Layout, outside: Outside) -> str | None:
         link = layout.catalog.relations.get(self.source.relation)
         linked = link.details(PostgresDetails) if link else PostgresDetails()
@@ -53,17 +51,18 @@ def _plan_link(closure: Closure, step: StepDraft, source: PostgresSource, outsid
             _check_refreshed(draft, model, source)
 
     def create(reveal: Reveal) -> str:
-        login = (source.user, reveal(name, "password"))
-        arguments = landing.postgres_arguments(
-            source.host, source.port, source.database, source.table, *login
-        )
         mark = draft.mark("postgres", name, details)
-        return draft.ddl.create_linked_table(work, f"ENGINE = PostgreSQL({arguments})", mark)
+        return draft.ddl.create_linked_table(work, f"ENGINE = PostgreSQL({source.arguments(reveal)})", mark)
+
+    def stand_in(reveal: Reveal) -> str:
+        return f"(SELECT * FROM postgresql({source.arguments(reveal)}))"
+
+    def describe(reveal: Reveal) -> str:
+        return f"DESCRIBE {stand_in(reveal)}"
 
     step.prepare.append(Statement.secret(create, source.file))
-    stand_in = f"(SELECT * FROM postgresql({source.arguments}))"
     subject = f"ClickHouse cannot read the source `{name}`"
-    draft.checks.append(Check(f"DESCRIBE {stand_in}", subject, source.file, source.line, secret=True))
+    draft.checks.append(Check(describe(hidden), subject, source.file, source.line, with_secrets=describe))
     reason = "its password changed" if rotated else f"a link to {details.address}"
     replace_table(closure, source, work, stand_in, reason, details.address)
 

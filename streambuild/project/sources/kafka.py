@@ -17,6 +17,7 @@ from streambuild.project.values import matching, one_of, plain_name, text
 from streambuild.sql import landing, mocks, names
 from streambuild.sql.ddl import Ddl
 from streambuild.sql.quoting import Scalar
+from streambuild.sql.secrets import hidden
 
 # The Kafka settings that decide which messages arrive. Each comes from a key of the source.
 IDENTITY_SETTINGS = {
@@ -150,8 +151,8 @@ class KafkaSource(BaseStream):
 
     def engine_settings(self, group: str) -> dict[str, Scalar]:
         """The settings of the Kafka table, with a placeholder for each secret."""
-        hidden = {key: landing.hidden(self.name, key) for key in self.secret_keys}
-        return {**self.identity(group), **self.settings, **hidden}
+        secrets = {key: hidden(self.name, key) for key in self.secret_keys}
+        return {**self.identity(group), **self.settings, **secrets}
 
     @property
     def origin(self) -> str:

@@ -20,6 +20,7 @@ from streambuild.project.values import flag, matching, text
 from streambuild.sql import landing
 from streambuild.sql.ddl import Ddl
 from streambuild.sql.query import RefType
+from streambuild.sql.secrets import Reveal, hidden
 
 
 def _refresh(value: Any) -> str:
@@ -66,10 +67,9 @@ class PostgresSource(BaseSource):
         found.setdefault("password_env", None)
         return None if entry.failures else cls(**found | entry.declared)
 
-    @property
-    def arguments(self) -> str:
-        """For the engine and the table function, with a placeholder for the password."""
-        password = landing.hidden(self.name, "password")
+    def arguments(self, reveal: Reveal) -> str:
+        """For the engine and the table function."""
+        password = reveal(self.name, "password")
         return landing.postgres_arguments(
             self.host, self.port, self.database, self.table, self.user, password
         )
@@ -82,7 +82,9 @@ class PostgresSource(BaseSource):
         return {"refresh": self.refresh, "append": self.append}
 
     def listing(self, ddl: Ddl) -> str:
-        return ddl.create_linked_table(self.relation, f"ENGINE = PostgreSQL({self.arguments})") + ";\n"
+        return (
+            ddl.create_linked_table(self.relation, f"ENGINE = PostgreSQL({self.arguments(hidden)})") + ";\n"
+        )
 
     @property
     def refresh_schedule(self) -> str:
