@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from streambuild.api import Approval, Event, Plan, Refused, StreamBuildError, Workspace
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Approval", "Event", "Plan", "Refused", "StreamBuildError", "Workspace"]
 
 

@@ -12,7 +12,7 @@ from streambuild.catalog.shapes import Column, Storage
 from streambuild.errors import StreamBuildError
 
 # Covers marks, journals, deployment records and run history alike.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # The role `gate` is that of a relay.
 Role: TypeAlias = Literal[
