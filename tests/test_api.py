@@ -46,5 +46,7 @@ def test_a_mistake_names_its_file(project):
 
 
 def test_importing_the_package_loads_nothing_else():
-    loaded = "import sys, streambuild; print([name for name in sys.modules if 'streambuild' in name])"
+    loaded = (
+        "import sys, streambuild; print([name for name in sys.modules if name.startswith('streambuild')])"
+    )
     assert subprocess.check_output([sys.executable, "-c", loaded], text=True).strip() == "['streambuild']"

@@ -52,7 +52,7 @@ def test_lost_history_comes_first_and_needs_consent(project, ui):
     project.execute("TRUNCATE TABLE incoming")
     plan = text_of(ui.get("/panels/plans/build"))
     assert plan.startswith("History would be lost")
-    assert "streambuild build --allow-history-loss" in plan
+    assert "streambuild build" in plan and "build --allow-history-loss" not in plan
     assert "Tick its box" in apply(ui).text
     assert project.value("SELECT count() FROM tbl__parsed") == 10
     assert "succeeded" in ending_of(ui, apply(ui, **{"gate-history_loss": "accepted"}))
@@ -116,12 +116,13 @@ def test_a_table_of_someone_else_is_taken_over_only_with_its_box_ticked(project,
     project.execute("CREATE TABLE tbl__parsed ENGINE = MergeTree ORDER BY id AS SELECT 77::UInt64 AS id")
     before = project.tables()
     plan = text_of(ui.get("/panels/plans/build"))
-    assert "was not created by this project" in plan and "streambuild build --take-over" in plan
+    assert "was not created by this project" in plan and "build --take-over" not in plan
     for answers in ({}, {"gate-take_over": "no"}, {"gate-history_loss": "accepted"}):
         refusal = apply(ui, **answers)
         assert (refusal.status, "tbl__parsed is not confirmed" in text_of(refusal.text)) == (422, True)
     assert project.tables() == before
-    assert "succeeded" in ending_of(ui, apply(ui, **{"gate-take_over": "accepted"}))
+    both = {"gate-take_over": "accepted", "gate-history_loss": "accepted"}
+    assert "succeeded" in ending_of(ui, apply(ui, **both))
     project.assert_exact()
 
 
@@ -137,7 +138,8 @@ def test_promoting_over_a_table_of_someone_else_needs_the_same_box(project, ui):
     assert "Take it over" in ui.get("/panels/plans/promote", id=staged)
     assert "Tick its box" in promote().text
     assert project.rows("SELECT id FROM tbl__parsed") == [(77,)]
-    assert "succeeded" in ending_of(ui, promote(**{"gate-take_over": "accepted"}))
+    both = {"gate-take_over": "accepted", "gate-not_ready": "accepted"}
+    assert "succeeded" in ending_of(ui, promote(**both))
     project.assert_exact()
 
 
