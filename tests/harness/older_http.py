@@ -86,7 +86,7 @@ class Engine:
                 yield self._first
             finally:
                 resets = [f"SET {name} = DEFAULT" for name in settings]
-                self._first.query("; ".join([*resets, "DROP TEMPORARY TABLE IF EXISTS trial"]), "TSV")
+                self._first.query("; ".join([*resets, "DROP TEMPORARY TABLE IF EXISTS checked"]), "TSV")
 
 
 class Handler(BaseHTTPRequestHandler):
