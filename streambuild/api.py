@@ -68,7 +68,10 @@ class Workspace(OpenProject):
         changed: bool = False,
         include_missing_upstream: bool = False,
         start_time: str | None = None,
+        end_time: str | None = None,
         full_refresh: bool = False,
+        keep_history: bool = False,
+        forward_only: bool = False,
         deployment_id: str | None = None,
         prune: bool = False,
         heal: bool = False,
@@ -77,7 +80,16 @@ class Workspace(OpenProject):
         from streambuild.actions.builds import plan_build
 
         request = BuildRequest(
-            select, changed, include_missing_upstream, start_time, full_refresh, deployment_id, prune
+            select,
+            changed,
+            include_missing_upstream,
+            start_time,
+            full_refresh,
+            deployment_id,
+            prune,
+            keep_history,
+            forward_only,
+            end_time,
         )
         return plan_build(self, request, writing=heal)
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from streambuild.actions.history import outline_histories
 from streambuild.actions.proofs import with_proofs
 from streambuild.catalog import Catalog
 from streambuild.compiler.graph import Graph
@@ -43,22 +44,25 @@ def plan_build(workspace: Workspace, request: BuildRequest, *, writing: bool = F
         used_groups=used_groups(workspace, unbuilt),
     )
     # Only a source that is replayed, or whose models are replayed or pruned, needs measuring.
-    replayed = {graph.models[name].source for name in scope.models}
+    recomputed = [name for name in scope.models if not scope.choices[name].keeps_all]
+    replayed = {graph.models[name].source for name in recomputed}
     built = Layout(graph, catalogs[0]).live
     pruned = built.keys() - graph.models.keys() if request.prune else ()
-    replayed |= {built[name].definition.source for name in (*scope.models, *pruned) if name in built}
+    replayed |= {built[name].definition.source for name in (*recomputed, *pruned) if name in built}
     streams = [
         source
         for name, source in graph.sources.items()
         if name in replayed and isinstance(source, StreamSource)
     ]
-    suspects = _sources_of_anchors(graph, scope.models)
+    suspects = _sources_of_anchors(graph, recomputed)
     moments = cutoffs(graph, request, catalogs[0].now)
     catalogs = [
         replace(catalog, arrivals=read_arrivals(client, Layout(graph, catalog), streams, moments, suspects))
         for client, catalog in zip(workspace.clients, catalogs, strict=True)
     ]
-    plan = workspace.checked(build.plan_build(graph, catalogs, request, scope, outside, names.new_run_id()))
+    outlines = outline_histories(graph, workspace.clients, catalogs, scope, request)
+    plan = build.plan_build(graph, catalogs, request, scope, outside, outlines, names.new_run_id())
+    plan = workspace.checked(plan)
     return with_proofs(plan, workspace.clients)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from streambuild.planner.plan import EarlyProof, Gate, Plan
+from streambuild.planner.plan import EarlyProof, Plan
 from streambuild.warehouse.client import Client
 from streambuild.warehouse.proofs import Outcome, Prover
 
@@ -22,9 +22,9 @@ def with_proofs(plan: Plan, clients: Sequence[Client]) -> Plan:
         proof = early.proof
         if outcome.loss and early.warning:
             warnings.append(f"{early.warning} {proof.table} {outcome.loss}")
-        elif outcome.loss:
-            message = f"{proof.table} {outcome.loss} They would be lost."
-            gates.setdefault(("history_loss", proof.model, None), Gate("history_loss", proof.model, message))
+        elif outcome.loss and (gate := early.gate):
+            message = f"{proof.table} {outcome.loss} They would be lost.{gate.message}"
+            gates.setdefault((gate.kind, gate.subject, None), replace(gate, message=message))
         elif outcome.remark and not early.warning:
             warnings.append(f"{proof.table} {outcome.remark}")
     return replace(plan, gates=tuple(gates.values()), warnings=tuple(dict.fromkeys(warnings)))

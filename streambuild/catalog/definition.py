@@ -4,6 +4,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from streambuild.catalog.shapes import Column, Storage
+from streambuild.catalog.spans import Span
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kept:
+    """What a table remembers of the rows that it took over."""
+
+    # The column that the spans refer to.
+    time_column: str | None = None
+    # Where the present SQL wrote every row. None is everywhere.
+    current: tuple[Span, ...] | None = None
+    # Where its rows did not come from the table before it. None if all did.
+    computed: Span | None = None
+    # The last few queries that wrote the other rows.
+    earlier_queries: tuple[str, ...] = ()
+
+    def describe(self) -> str:
+        """Such as "where day is from 2026-03-01 00:00:00 UTC on"."""
+        return f"where {self.time_column} is {' or '.join(map(str, self.current or ()))}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +61,18 @@ class Definition:
     gate: str | None = None
     # Why the table is known to lack rows.
     gap: str | None = None
+    # What its build did with the rows of the table before it.
+    history: str = "replay"
+    # Set if it took rows over from the table before it.
+    kept: Kept | None = None
+    # It holds rows that its SQL would not give from its source, so a child must be filled from it.
+    beyond_source: bool = False
+    # It was filled from a parent that merges or expires its rows, and not from what that parent was fed.
+    from_merged_rows: bool = False
+    # Column to its `backfill` or `renamed_from`, as SQL. One that is listed here is not applied again.
+    backfills: Mapping[str, str] = field(default_factory=dict)
+    # Column to its comment. None for a table from before comments were written.
+    comments: Mapping[str, str] | None = None
     rows: int = 0
     # A digest of the server's own spelling, which shows changes made by hand.
     seal: str = ""

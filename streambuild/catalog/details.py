@@ -108,6 +108,8 @@ class Deployment(Details):
     replaces: Mapping[str, str] = field(default_factory=dict)
     # Model to the rows of its source that the replaced table reflected and the staged one does not.
     lost: Mapping[str, int] = field(default_factory=dict)
+    # The relations of direct models that it takes over, to their UUIDs. Promoting it drops them.
+    moves: Mapping[str, str] = field(default_factory=dict)
     # Rises with each promotion or rollback; the highest is active. 0 if it was never published.
     promotion: int = 0
     promoted_at: int | None = None

@@ -6,9 +6,10 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from streambuild.catalog import details
-from streambuild.catalog.definition import Definition
+from streambuild.catalog.definition import Definition, Kept
 from streambuild.catalog.details import Details
 from streambuild.catalog.shapes import Column, Storage
+from streambuild.catalog.spans import Span
 from streambuild.errors import StreamBuildError
 
 # Covers marks, journals, deployment records and run history alike.
@@ -84,6 +85,9 @@ def _read_definition(stored: Mapping[str, Any]) -> Definition:
         stored,
         columns=lambda columns: tuple(_read(Column, column) for column in columns),
         storage=lambda storage: _read(Storage, storage),
+        kept=lambda kept: _read(
+            Kept, kept, current=lambda spans: tuple(map(Span._make, spans)), computed=Span._make
+        ),
     )
 
 

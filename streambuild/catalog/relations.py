@@ -37,7 +37,7 @@ class Relation:
     # Its first rows are gone, as after TRUNCATE.
     trimmed: bool = False
     has_patches: bool = False
-    # Indexes, projections, codecs and the like, in words. No model can declare them.
+    # Indexes, projections, codecs and the like, in words.
     additions: tuple[str, ...] = ()
     mark: Mark | None = None
 
@@ -68,6 +68,11 @@ class Relation:
     def definition(self) -> Definition:
         assert self.marked.definition, f"{self.name} is not a model"
         return self.marked.definition
+
+    @property
+    def built(self) -> Definition | None:
+        """None for a relation that is no model's."""
+        return self.mark.definition if self.mark else None
 
     def details(self, kind: type[D]) -> D:
         """Blank for a relation that has no mark, or the mark of another role."""

@@ -19,6 +19,14 @@ class Storage:
     partition_by: str | None = None
     ttl: str | None = None
     settings: Mapping[str, str | int | float | bool] = field(default_factory=dict)
+    primary_key: tuple[str, ...] = ()
+    sample_by: str | None = None
+    # Each by its name.
+    indexes: Mapping[str, str] = field(default_factory=dict)
+    projections: Mapping[str, str] = field(default_factory=dict)
+    # Each by its column.
+    codecs: Mapping[str, str] = field(default_factory=dict)
+    column_ttls: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def family(self) -> str:
@@ -27,6 +35,13 @@ class Storage:
     @property
     def collapses(self) -> bool:
         return collapses(self.engine)
+
+    @property
+    def keeps_last_row(self) -> bool:
+        """Whether the order in which rows were inserted decides what a merge leaves."""
+        has_arguments = self.engine.partition("(")[2].strip(" )")
+        versionless = self.family == "ReplacingMergeTree" and not has_arguments
+        return versionless or self.family in ("CollapsingMergeTree", "CoalescingMergeTree")
 
 
 def engine_family(engine: str) -> str:

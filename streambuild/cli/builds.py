@@ -25,7 +25,10 @@ _request_options = options.combined(
     click.option(
         "--start-time", metavar="TIME", help="Replay from a date, an ISO time or an age such as -24h."
     ),
-    click.option("--full-refresh", is_flag=True, help="Replay all history, whatever the replay policy says."),
+    click.option("--end-time", metavar="TIME", help="With --keep-history: keep the rows from this time on."),
+    click.option("--keep-history", is_flag=True, help="Recompute what the input covers, and keep the rest."),
+    click.option("--forward-only", is_flag=True, help="Keep all rows; the new SQL applies from now on."),
+    click.option("--full-refresh", is_flag=True, help="Replay all history, whatever the project says."),
     click.option("--deployment-id", metavar="ID", help="The id for the deployment that is staged."),
     click.option("--prune", is_flag=True, help="Drop the models and sources that the project no longer has."),
     click.option("--verbose", is_flag=True, help="Show the SQL too."),
@@ -87,6 +90,7 @@ def build(
 
     \b
       streambuild build --sandbox
+      streambuild build --changed --keep-history
       streambuild build --changed --confirm DEPLOY_ORDERS --auto-approve
     """
     require_unattended(auto_approve)

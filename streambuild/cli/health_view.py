@@ -52,6 +52,9 @@ def print_status(found: Status) -> None:
     for source in found.sources:
         for note in source.notes:
             click.echo(f"{styled('note', 'cyan')}: {styled(f'{source.name}: {pasteable(note)}')}")
+    for model in found.models:
+        if model.kept_rows:
+            click.echo(f"{styled('note', 'cyan')}: {styled(f'{model.name}: {model.kept_rows}')}")
     problems = list(_problems(found))
     for subject, problem in problems:
         _print_problem(subject, problem)

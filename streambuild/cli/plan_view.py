@@ -55,12 +55,15 @@ def _changes(changes: tuple[Change, ...]) -> Iterator[str]:
         yield f"  {action} {styled(label.ljust(width))}  {styled(change.reason + shards)}"
         if change.replay:
             yield _INDENT + styled(f"replay {change.replay}", dim=True)
+        if change.history:
+            yield _INDENT + styled(change.history)
         yield from diff_lines(change.column_diff, _INDENT)
         yield from diff_lines(change.sql_diff, _INDENT)
 
 
 def _replay(replay: ReplaySummary) -> Iterator[str]:
     since = f" since {format_time(replay.since)}" if replay.since is not None else ""
+    since += f" before {format_time(replay.until)}" if replay.until is not None else ""
     models = ", ".join(replay.models) if len(replay.models) <= 4 else counted(len(replay.models), "model")
     yield styled(f"Replay {counted(replay.rows, 'row')} from {replay.input}{since} into {models}")
     color = "green" if replay.guarantee == "exactly_once" else "yellow"
@@ -70,7 +73,9 @@ def _replay(replay: ReplaySummary) -> Iterator[str]:
 def _gate(gate: Gate) -> Iterator[str]:
     yield styled(f"{_GATE_TITLES[gate.kind]} {gate.subject}", "red", bold=True)
     yield from (f"  {styled(line)}" for line in gate.message.splitlines())
-    yield f"  Needs {styled(gate.flag, bold=True)}"
+    if gate.can_keep:
+        yield f"  To keep those rows, add {styled('--keep-history', bold=True)} or --forward-only."
+    yield f"  {'Otherwise it needs' if gate.can_keep else 'Needs'} {styled(gate.flag, bold=True)}"
 
 
 def _print_sql(script: str) -> None:

@@ -119,6 +119,10 @@ def print_verification(found: Verification) -> None:
     if wrong := [model.model for model in found.models if model.outcome == "differs"]:
         redelivered = [f"source:{source.source}" for source in found.sources if source.redelivered]
         selectors = (word for name in (*wrong, *redelivered) for word in ("--select", name))
+        if repairs := [command_line(*model.repair) for model in found.models if model.repair]:
+            say(
+                "\n  ".join(["\nTo recompute only the times that differ, and keep all other rows:", *repairs])
+            )
         say(f"\nTo recompute them:\n  {command_line('build', *selectors)}")
         if any(gap.actual_rows > gap.expected_rows for model in found.models for gap in model.differences):
             say("If the surplus rows were inserted by hand, that build asks before it drops them.", dim=True)

@@ -8,10 +8,10 @@ from typing import Literal, TypeVar
 from streambuild.catalog import Column, Storage
 from streambuild.errors import Diagnostic
 from streambuild.project.pipelines import Pipeline
-from streambuild.project.settings import Mode, ReplayPolicy, Settings, Severity
+from streambuild.project.settings import History, Mode, ReplayPolicy, Settings, Severity
 from streambuild.project.sources import Source
 from streambuild.sql.query import Query
-from streambuild.sql.quoting import Scalar
+from streambuild.sql.quoting import Scalar, identifier
 
 Kind = TypeVar("Kind")
 
@@ -52,6 +52,14 @@ class Model:
     # Which of `_replay_timestamp` and `_replay_landed_at` the model passes on from its driving input. The
     # output must have the same name, be a DateTime or DateTime64, and change nothing but NULLs.
     passed_times: tuple[str, ...] = ()
+    history: History = "replay"
+    # As the header gives it. `time_columns.py` infers one where it does not.
+    time_column: str | None = None
+    # The model whose table it takes over.
+    renamed_from: str | None = None
+    # Both by column: its name in the old table, and the SQL over that table that kept rows get for it.
+    column_renames: Mapping[str, str] = field(default_factory=dict)
+    column_backfills: Mapping[str, str] = field(default_factory=dict)
     replay_anchor: Literal["auto", "never"] = "auto"
     replay_policy: ReplayPolicy = field(default_factory=ReplayPolicy)
     replay_settings: Mapping[str, Scalar] = field(default_factory=dict)
@@ -63,6 +71,11 @@ class Model:
     @property
     def inputs(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(reference.name for reference in self.query.references))
+
+    @property
+    def backfills(self) -> dict[str, str]:
+        """A rename is a backfill from the old name."""
+        return {**{new: identifier(old) for new, old in self.column_renames.items()}, **self.column_backfills}
 
     def line_at(self, offset: int) -> int:
         """The line of the file that an offset in `query.text` came from, allowing for expanded macros."""

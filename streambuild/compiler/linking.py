@@ -44,6 +44,7 @@ def link(names: Namespace) -> dict[str, Model]:
         if not (draft.body.file_text.errors or draft.file_text.errors):
             warn_of_counted_versions(draft, models)
     _check_relations(names.drafts, sources)
+    _check_renames(names.drafts)
     check_direct_names(names.drafts, sources, names.project.settings.database)
     return models
 
@@ -171,3 +172,16 @@ def _check_relations(drafts: Mapping[str, ModelDraft], sources: Mapping[str, Sou
             message = f"The relation `{relation}` is already {owners[relation]}."
             draft.block.error(("relation_name",), message, "Choose another `relation_name`.")
         owners.setdefault(relation, f"that of the model `{name}`")
+
+
+def _check_renames(drafts: Mapping[str, ModelDraft]) -> None:
+    heirs: dict[str, str] = {}
+    for name, draft in drafts.items():
+        if (old := draft.model.renamed_from) is None:
+            continue
+        if old in drafts:
+            hint = "Remove the old model's file, or remove `renamed_from`."
+            draft.block.error(("renamed_from",), f"`{old}` is still a model of this project.", hint)
+        elif heirs.setdefault(old, name) != name:
+            message = f"`{heirs[old]}` is renamed from `{old}` too, and only one model can have its table."
+            draft.block.error(("renamed_from",), message, "Remove one of the two.")

@@ -30,7 +30,7 @@ def model_ddl(graph: Graph, model: Model) -> str:
     if model.storage is None:
         return note + _script(ddl.create_view(model.relation, select))
     return note + _script(
-        ddl.create_table(model.relation, model.columns, model.storage),
+        ddl.create_table(model.relation, model.columns, model.storage, comments=model.column_descriptions),
         ddl.create_feed(
             names.feed(model.name), model.relation, select, refresh=refresh_schedule(graph, model)
         ),

@@ -16,8 +16,9 @@ from streambuild.compiler.driving import DrivingPath, find_driving, follow, pass
 from streambuild.compiler.file_text import Edit, FileText
 from streambuild.compiler.graph import Model
 from streambuild.compiler.hazards import warn_of_hazards, warn_of_outside_engine
-from streambuild.compiler.model_header import read_keys, relation_name, replay_policy
+from streambuild.compiler.model_header import by_column, read_keys, relation_name, replay_policy
 from streambuild.compiler.storage import StorageReader
+from streambuild.compiler.time_columns import check_time_column
 from streambuild.errors import did_you_mean
 from streambuild.project.pipelines import Pipeline
 from streambuild.project.sources import Source
@@ -104,13 +105,16 @@ def compile_model(
         replay_policy=replay_policy(keys, pipeline.replay_policy),
         replay_settings={**pipeline.replay_settings, **keys.get("execution_settings", {}).get("replay", {})},
         description=keys.get("description", ""),
-        column_descriptions={
-            column: about["description"]
-            for column, about in keys.get("columns", {}).items()
-            if "description" in about
-        },
+        column_descriptions=by_column(keys, "description"),
+        history=keys.get("history", pipeline.history),
+        time_column=keys.get("time_column"),
+        renamed_from=keys.get("renamed_from"),
+        column_renames=by_column(keys, "renamed_from"),
+        column_backfills=by_column(keys, "backfill"),
         tags=tuple(dict.fromkeys((*keys.get("tags", ()), *pipeline.tags))),
     )
+    if model.time_column and storage and all_columns and not body.file_text.errors:
+        check_time_column(block, model)
     return ModelDraft(
         model, block, keys, body.file_text, all_columns, written, path, tables_named(written.nested)
     )
@@ -139,6 +143,17 @@ def _fingerprint(relation: str, outputs: list[str], body: Body, storage: Storage
         fragments = (storage.engine.removesuffix("()"), storage.partition_by, storage.ttl, *storage.order_by)
         parts += [_unformatted_text(text or "") for text in fragments]
         parts += sorted((name, str(value)) for name, value in storage.settings.items())
+        # Each only if it is set, so that a model without them has the fingerprint that it always had.
+        design = {
+            "primary_key": dict(enumerate(storage.primary_key)),
+            "sample_by": {0: storage.sample_by} if storage.sample_by else {},
+            **{key: getattr(storage, key) for key in ("indexes", "projections", "codecs", "column_ttls")},
+        }
+        parts += sorted(
+            (key, name, _unformatted_text(text))
+            for key, texts in design.items()
+            for name, text in texts.items()
+        )
     return sha256(repr(parts).encode(errors="replace")).hexdigest()[:16]
 
 

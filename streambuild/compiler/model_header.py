@@ -1,6 +1,7 @@
 """The keys of a MODEL header, and what a model inherits where it sets none."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from streambuild.compiler.blocks import Block
@@ -10,7 +11,7 @@ from streambuild.project.pipelines import Pipeline
 from streambuild.project.schema import Convert, Each, Invalid, ListOf, Rule
 from streambuild.project.settings import ReplayPolicy
 from streambuild.sql.expressions import parse_fragment
-from streambuild.sql.lexer import SqlSyntaxError
+from streambuild.sql.lexer import SqlSyntaxError, key_at
 
 RESERVED_PREFIXES = ("kafka__", "raw__", "mv__", "stream__", "dist__", "_streambuild")
 
@@ -39,6 +40,29 @@ def _engine(value: Any) -> str:
     return text
 
 
+def _codec(value: Any) -> str:
+    tokens = parse_fragment(text := fragment(value, commas=True), commas=True)
+    is_wrapped = [token.key for token in tokens] == ["CODEC", "("]
+    return text[tokens[1].start + 1 : tokens[1].end - 1] if is_wrapped else text
+
+
+def _index(value: Any) -> str:
+    text = fragment(value)
+    if "TYPE" not in (token.key for token in parse_fragment(text)):
+        raise Invalid("must give the index's TYPE", 'For example: "id TYPE bloom_filter GRANULARITY 1".')
+    return text
+
+
+def _projection(value: Any) -> str:
+    text = values.text(value)
+    text = text[1:-1].strip() if text[0] + text[-1] == "()" else text
+    with suppress(SqlSyntaxError):
+        (brackets, *rest) = parse_fragment(f"({text})")
+        if not rest and key_at(brackets.inner, 0) in ("SELECT", "WITH"):
+            return text
+    raise Invalid("must be one SELECT, with no comment", 'For example: "SELECT * ORDER BY kind".')
+
+
 def one_or_more(convert: Convert) -> Convert:
     return lambda value: tuple(map(convert, value if isinstance(value, list) else [value]))
 
@@ -49,11 +73,18 @@ def _audit_use(value: Any) -> Tagged:
     return Tagged(value, {}) if isinstance(value, str) else value
 
 
+_FOR_STORED_COLUMNS: dict[str, Rule] = {
+    "renamed_from": values.text,
+    "backfill": lambda value: fragment(str(value) if isinstance(value, int | float) else value),
+    "codec": _codec,
+    "ttl": fragment,
+}
 _FOR_ANY_MODEL: dict[str, Rule] = {
     "kind": values.one_of("table", "view"),
     "relation_name": values.text,
     "description": values.verbatim,
-    "columns": Each({"description": values.verbatim, "audits": ListOf(_audit_use)}),
+    "columns": Each({"description": values.verbatim, "audits": ListOf(_audit_use), **_FOR_STORED_COLUMNS}),
+    "renamed_from": values.text,
     "audits": ListOf(_audit_use),
     "tags": one_or_more(values.text),
     "enabled": values.flag,
@@ -62,6 +93,12 @@ _FOR_TABLES: dict[str, Rule] = {
     "engine": _engine,
     "order_by": one_or_more(sql_text),
     "partition_by": sql_text,
+    "primary_key": one_or_more(sql_text),
+    "sample_by": sql_text,
+    "indexes": Each(_index),
+    "projections": Each(_projection),
+    "history": values.HISTORY,
+    "time_column": values.text,
     "ttl": lambda value: fragment(value, commas=True),
     "retention": values.MODEL_RETENTION,
     "settings": values.SERVER_SETTINGS,
@@ -81,7 +118,18 @@ def read_keys(block: Block, pipeline: Pipeline) -> dict[str, Any]:
         elif key in ("replay_on_change", "bounded_replay_fallback") and pipeline.mode == "direct":
             hint = f'Remove it, or set mode = "virtual" in {pipeline.directory}/pipeline.toml.'
             block.error((key,), f"`{key}` is invalid in direct mode, which always rebuilds in full.", hint)
+    for column, about in keys.get("columns", {}).items():
+        for key in about.keys() & _FOR_STORED_COLUMNS.keys() if keys.get("kind") == "view" else ():
+            block.error(("columns", column, key), f"`{key}` does not apply to a view.", "Remove it.")
+        if {"renamed_from", "backfill"} <= about.keys():
+            message = "`renamed_from` and `backfill` exclude each other."
+            block.error(("columns", column, "backfill"), message, "Name the old column in the backfill.")
     return keys
+
+
+def by_column(keys: Mapping[str, Any], key: str) -> dict[str, str]:
+    """What the header says under `key` for each column that has it."""
+    return {column: about[key] for column, about in keys.get("columns", {}).items() if key in about}
 
 
 def relation_name(block: Block, keys: Mapping[str, Any], name: str, pipeline: Pipeline) -> str:

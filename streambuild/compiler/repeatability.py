@@ -36,6 +36,15 @@ class Repeatability:
         self._inherited = unrepeatable_inputs
 
     @property
+    def levels(self) -> Sequence[Level]:
+        """The SELECTs that the driving rows pass through, outermost first."""
+        return self._path.levels
+
+    @property
+    def has_one_branch(self) -> bool:
+        return len(self._path.ends) == 1
+
+    @property
     def aggregates(self) -> bool:
         return any(level.aggregates for level in self._path.levels)
 

@@ -3,21 +3,24 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from streambuild.catalog import Storage, engine_family
 from streambuild.compiler.blocks import Block
+from streambuild.compiler.model_header import by_column
 from streambuild.errors import did_you_mean
 from streambuild.project.pipelines import Pipeline
 from streambuild.project.schema import KeyPath
 from streambuild.project.settings import ModelRetention
-from streambuild.sql.column_types import base_type, is_nullable
+from streambuild.sql.column_types import is_nullable
 from streambuild.sql.expressions import columns_in, parse_fragment
 from streambuild.sql.lexer import SqlSyntaxError
 from streambuild.sql.quoting import identifier, unquote
+from streambuild.sql.times import is_time
 
 _PLAIN_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_TIME_TYPES = ("DATE", "DATE32", "DATETIME", "DATETIME32", "DATETIME64", "TIMESTAMP")
+_FOR_MERGE_TREES = {"primary_key", "sample_by", "indexes", "projections"}
 _NEVER = "toDateTime(4294967295)"
 
 
@@ -34,13 +37,43 @@ class StorageReader:
         if sorts and not engine.endswith("()"):
             self._check(engine.removeprefix(engine.partition("(")[0]) or "()", ("engine",))
         if "order_by" in self.block.header.values:
-            listed = enumerate(self.keys.get("order_by", ()))
-            order_by = tuple(self._key(text, ("order_by", index)) for index, text in listed)
+            order_by = self._keys("order_by")
         else:
             order_by = self._default_order() if sorts else ()
         partition_by = self.keys.get("partition_by")
         partition_by = partition_by and self._key(partition_by, ("partition_by",))
-        return Storage(engine, order_by, partition_by, self._ttl(pipeline), self.keys.get("settings", {}))
+        sample_by = self.keys.get("sample_by")
+        storage = Storage(
+            engine,
+            order_by,
+            partition_by,
+            self._ttl(pipeline),
+            self.keys.get("settings", {}),
+            primary_key=self._keys("primary_key"),
+            sample_by=sample_by and self._key(sample_by, ("sample_by",)),
+            indexes=self.keys.get("indexes", {}),
+            projections=self.keys.get("projections", {}),
+            codecs=by_column(self.keys, "codec"),
+            column_ttls=by_column(self.keys, "ttl"),
+        )
+        self._check_design(storage)
+        return storage
+
+    def _keys(self, key: str) -> tuple[str, ...]:
+        return tuple(self._key(text, (key, index)) for index, text in enumerate(self.keys.get(key, ())))
+
+    def _check_design(self, storage: Storage) -> None:
+        for key in self.keys.keys() & _FOR_MERGE_TREES if not storage.family.endswith("MergeTree") else ():
+            self.block.error((key,), f"`{key}` needs an engine of the MergeTree family.", "Remove it.")
+        for name, text in storage.indexes.items():
+            end = next(token.start for token in parse_fragment(text) if token.key == "TYPE")
+            self._check(text[:end], ("indexes", name))
+        for column, text in storage.column_ttls.items():
+            self._check(text, ("columns", column, "ttl"))
+        pairs = zip_longest(storage.primary_key, storage.order_by[: len(storage.primary_key)], fillvalue="")
+        if any(first.replace(" ", "") != second.replace(" ", "") for first, second in pairs):
+            hint = "List the first keys of `order_by`, in the same order."
+            self.block.error(("primary_key",), "`primary_key` must be the start of `order_by`.", hint)
 
     def _default_order(self) -> tuple[str, ...]:
         if self.types and "_replay_timestamp" not in self.types:
@@ -75,7 +108,7 @@ class StorageReader:
 
     def _missing(self, name: str, path: KeyPath, inherited: bool) -> None:
         hint = did_you_mean(name, self.types or ()) or "Select it, or use one of the model's outputs."
-        subject = f"`{path[0]}`"
+        subject = f"`{path[-1] if path[0] == 'columns' else path[0]}`"
         if inherited:
             subject, hint = f"The inherited {subject}", f"{hint} `retention false` turns the policy off."
         self.block.error(path, f"{subject} uses `{name}`, which is not an output.", hint)
@@ -105,7 +138,7 @@ class StorageReader:
                 continue
             # SimpleAggregateFunction(max, T) is stored as T.
             stored = re.sub(r"^SimpleAggregateFunction\(\w+, (.*)\)$", r"\1", self.types[name])
-            if base_type(stored).upper() not in _TIME_TYPES:
+            if not is_time(stored):
                 message = f"`retention` counts from `{name}`, which is {self.types[name]}."
                 self.block.error(("retention", key), message, "Use a Date, DateTime or DateTime64 output.")
             expiry = f"toDateTime({identifier(name)}) + INTERVAL {retention.seconds} SECOND"

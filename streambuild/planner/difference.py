@@ -11,7 +11,7 @@ from streambuild.catalog import Column, Definition, Relation, Storage
 from streambuild.compiler.graph import Graph, Model
 from streambuild.compiler.listing import refresh_schedule
 from streambuild.planner.layout import Layout
-from streambuild.sql.ddl import table_body
+from streambuild.sql.ddl import storage_lines
 from streambuild.sql.edits import same_but_for_outputs
 from streambuild.sql.lexer import tokenize
 
@@ -61,15 +61,19 @@ def find_difference(layout: Layout, model: Model, live: Relation | None) -> Diff
     if (live.marked.deployment is not None) != (model.mode == "virtual"):
         return Difference("moved", f"now {model.mode}")
     built = live.definition
+    if live.marked.name != model.name:
+        return Difference("renamed", f"renamed from {live.marked.name}")
     if built.relation != model.relation:
         return Difference("renamed", f"renamed from {built.relation}")
     if built.fingerprint != fingerprint(layout.graph, model):
         return Difference("edited", _describe_edit(built, model))
-    damage = None if model.kind == "view" else _describe_damage(layout, live)
+    if backfills := pending_backfills(built, model):
+        return Difference("edited", f"backfill of {', '.join(backfills)}")
+    damage = None if model.kind == "view" else describe_damage(layout, live)
     return Difference("damaged", damage) if damage else None
 
 
-def _describe_damage(layout: Layout, live: Relation) -> str | None:
+def describe_damage(layout: Layout, live: Relation) -> str | None:
     built = live.definition
     if built.gap:
         return f"it lacks rows: {built.gap}"
@@ -84,6 +88,11 @@ def _describe_damage(layout: Layout, live: Relation) -> str | None:
     if (comparable and actual != built.seal) or _names(live.columns) != _names(built.columns):
         return "altered outside StreamBuild"
     return None
+
+
+def pending_backfills(built: Definition, model: Model) -> dict[str, str]:
+    """Those that the table has not had. A header may keep one for ever, and it is applied once."""
+    return {name: sql for name, sql in model.backfills.items() if built.backfills.get(name) != sql}
 
 
 def is_breaking(built: Definition, model: Model) -> bool:
@@ -120,8 +129,7 @@ def column_diff(old: Iterable[Column], new: Iterable[Column]) -> tuple[str, ...]
 
 def sql_diff(old: Definition, query: str, storage: Storage | None) -> tuple[str, ...]:
     def lines(query: str, storage: Storage | None) -> list[str]:
-        clauses = table_body((), storage).partition(")\n")[2] if storage else ""
-        return [*clauses.splitlines(), *query.strip().splitlines()]
+        return [*(storage_lines(storage) if storage else ()), *query.strip().splitlines()]
 
     diff = difflib.unified_diff(lines(old.query, old.storage), lines(query, storage), n=2, lineterm="")
     return tuple(diff)[2:]

@@ -1,6 +1,6 @@
 """Collects one shard's part of a plan, and joins the shards' parts."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import get_args
@@ -142,6 +142,9 @@ class Draft:
         self.check_droppable(self.catalog.relations[name])
         work = self.work("next", name)
         return [Statement(sql, guard=name) for sql in (create(work), self.ddl.exchange(work, name))]
+
+    def describe_columns(self, name: str, comments: Mapping[str, str]) -> list[Statement]:
+        return [Statement(self.ddl.comment_columns(name, comments))] if comments else []
 
     def drop_view(self, name: str) -> Statement:
         return Statement(self.ddl.drop(name), guard=name)

@@ -31,8 +31,6 @@ def closed_gates(plan: Plan, approval: Approval) -> list[Gate]:
 def require_open(plan: Plan, approval: Approval) -> None:
     if closed := closed_gates(plan, approval):
         raise Refused(
-            Diagnostic(
-                f"{gate.subject}: {gate.message}", hint=f"Nothing was changed. To go on, add {gate.flag}"
-            )
+            Diagnostic(f"{gate.subject}: {gate.message}", hint=f"Nothing was changed. {gate.advice}")
             for gate in closed
         )

@@ -1,11 +1,12 @@
 """Where a project's models and sources are in one catalog, and how queries read them there."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 from streambuild.catalog import Catalog, Column, Relation
 from streambuild.catalog.details import Deployment, FeedDetails, StreamDetails
-from streambuild.compiler.graph import Graph, reachable
+from streambuild.compiler.graph import Graph, Model, reachable
 from streambuild.errors import StreamBuildError, did_you_mean
 from streambuild.project.sources import AdoptedSource, Source
 from streambuild.sql import landing, names
@@ -67,6 +68,26 @@ class Layout:
     def feeds(self) -> dict[str, Relation]:
         """A model's table to the view that fills it."""
         return {view.details(FeedDetails).target: view for view in self.catalog.marked("feed", self.project)}
+
+    def predecessor(self, model: Model) -> Relation | None:
+        """What a build of the model replaces. A renamed model that keeps its relation name succeeds that."""
+        holder = self.catalog.relations.get(model.relation)
+        if model.mode == "direct" and holder and holder.built and holder.marked.project == self.project:
+            return holder
+        return self.live_of(model)
+
+    def live_of(self, model: Model) -> Relation | None:
+        """Under its name or, until it has been built with that, under its former name."""
+        return self.live.get(model.name) or self.live.get(model.renamed_from or "")
+
+    def table_to_keep(self, model: Model) -> Relation | None:
+        """The table whose rows are the model's history. One that is taken over comes without its mark."""
+        holder = self.catalog.relations.get(model.relation)
+        if live := self.live_of(model):
+            return live
+        if holder and not (holder.mark and holder.mark.project == self.project):
+            return replace(holder, mark=None)
+        return holder if holder and holder.built and holder.marked.name not in self.graph.models else None
 
     def members(self, deployment: Deployment) -> dict[str, Relation]:
         """Those that still exist."""

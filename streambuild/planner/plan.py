@@ -17,6 +17,10 @@ from streambuild.sql.secrets import Reveal
 # In the order in which a plan lists them: what costs most comes first.
 Action: TypeAlias = Literal["drop", "replace", "publish", "update", "stage", "create", "keep", "skip"]
 GateKind: TypeAlias = Literal["protection", "production", "source", "history_loss", "take_over", "not_ready"]
+KEEP_OR_LOSE = (
+    "To keep those rows, add --keep-history or --forward-only. To go on without them, add "
+    "--allow-history-loss"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +37,8 @@ class Change:
     sql_diff: tuple[str, ...] = ()
     # How its history is filled, and why so.
     replay: str | None = None
+    # Which rows are kept and which are recomputed.
+    history: str | None = None
     fingerprint: str = ""
     # Counted from 1. Empty where it is the same on every shard.
     shards: tuple[int, ...] = ()
@@ -46,6 +52,12 @@ class Gate:
     subject: str
     message: str
     token: str | None = None
+    # A build that keeps history would not close it.
+    can_keep: bool = False
+
+    @property
+    def advice(self) -> str:
+        return KEEP_OR_LOSE if self.can_keep else f"To go on, add {self.flag}"
 
     @property
     def flag(self) -> str:
@@ -65,6 +77,7 @@ class ReplaySummary:
     reason: str
     # Seconds since 1970.
     since: int | None = None
+    until: int | None = None
 
 
 @dataclass(frozen=True)
@@ -92,6 +105,8 @@ class EarlyProof:
     proof: Proof
     # For a table that stays: the start of a warning, which takes the place of the gate.
     warning: str | None = None
+    # The gate to close. Its message follows what the proof has found.
+    gate: Gate | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

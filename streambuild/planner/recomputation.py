@@ -1,7 +1,7 @@
 """Works out how to recompute a live model: from which table, over which range, and with what doubts."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +20,7 @@ from streambuild.sql.expressions import column_names
 from streambuild.sql.query import Binding, Query, Reference, subquery
 from streambuild.sql.quoting import identifier
 from streambuild.sql.references import parse_query
+from streambuild.sql.times import negated, within_any
 from streambuild.wording import format_time
 
 # Matches an aggregate that cannot make a rolled-up row newer than the rows that it replaces.
@@ -80,6 +81,23 @@ class Recomputation:
         for table, query in zip(self.path, [*(each.query for each in self.queries[:-1]), last], strict=True):
             rows = subquery(as_stored(self._render(table, query, rows, ddl), table.definition.columns))
         return rows
+
+    def selects(self) -> Iterator[str]:
+        """The recomputation, then one with each earlier query for the times that it may have written."""
+        kept = self.table.definition.kept
+        yield self.select(self.queries[-1].query, first_landings=False)
+        for text in kept.earlier_queries if kept else ():
+            rows = self.select(parse_query(text), first_landings=False)
+            yield f"(SELECT * FROM {rows} WHERE {negated(self._is_current or '0')})"
+
+    @cached_property
+    def _is_current(self) -> str | None:
+        """SQL that is true for the rows which the present query has written. None if it wrote them all."""
+        kept = self.table.definition.kept
+        if kept is None or kept.current is None:
+            return None
+        column = next((each for each in self.table.columns if each.name == kept.time_column), None)
+        return within_any(column, kept.current) if column else "0"
 
     def _render(self, table: Relation, query: Query, driving: str, ddl: Ddl) -> str:
         def bind(reference: Reference) -> Binding:
@@ -142,7 +160,7 @@ class Recomputation:
             conditions.append(f"{self.seconds} >= {self.since}")
         if self.seconds and emptied_hours:
             conditions.append(f"intDiv({self.seconds}, 3600) NOT IN {emptied_hours}")
-        return " AND ".join(conditions) or "1"
+        return " AND ".join(filter(None, [*conditions, self._is_current])) or "1"
 
     def doubts(self) -> Iterator[str]:
         """Reasons why a correct table may still differ from its recomputation."""
@@ -166,6 +184,17 @@ class Recomputation:
             yield "its TTL rolls rows up and gives them a new time"
         if self.starts_at_source and isinstance(self.source, AdoptedSource) and self.origin.mutated:
             yield f"rows of {self.origin.name} have been updated or deleted"
+
+    def kept_rows(self) -> Iterator[str]:
+        """More reasons, which come from rows that were kept when the table or one above it was changed."""
+        for table in self.path[:-1]:
+            if (kept := table.definition.kept) and kept.current is not None:
+                yield f"{table.marked.name}, which feeds it, holds rows of an earlier query"
+        if any(table.definition.from_merged_rows for table in self.path):
+            yield "it was filled from a table that merges or expires its rows"
+        kept, keys = self.table.definition.kept, merging.key_columns(self.table)
+        if kept and self._is_current and self.storage.collapses and kept.time_column not in keys:
+            yield "a kept row may have replaced a recomputed one"
 
     def changing_inputs(self) -> Iterator[str]:
         """Of the doubts, those about joined tables that may have changed since a row was computed."""
@@ -217,9 +246,15 @@ class Recomputation:
 
 
 def recomputations(
-    layout: Layout, table: Relation, may_start_at: Callable[[str], bool] = lambda _: True
+    layout: Layout,
+    table: Relation,
+    may_start_at: Callable[[str], bool] = lambda _: True,
+    reads: Collection[str] = (),
 ) -> list[Recomputation]:
-    """One from the nearest model that has kept all rows, if there is one, and then one from the source."""
+    """One from the nearest model that has kept all rows, if there is one, and then one from the source.
+
+    The tables in `reads` count as such models, because a build is about to read them.
+    """
     built = table.definition
     source = layout.graph.sources.get(built.source or "")
     if built.storage is None:
@@ -239,7 +274,7 @@ def recomputations(
     anchors = [
         index
         for index, parent in enumerate(chain[:-1])
-        if _holds_all(parent) and may_start_at(parent.marked.name)
+        if parent.name in reads or (_holds_all(parent) and may_start_at(parent.marked.name))
     ]
     nearest = [Recomputation(layout, source, chain[at], tuple(chain[at + 1 :])) for at in anchors[-1:]]
     return [*nearest, Recomputation(layout, source, origin, tuple(chain))]

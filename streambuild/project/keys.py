@@ -65,6 +65,7 @@ PROJECT: dict[str, Rule] = {
         "model_ttl": values.expression,
         "sources": {"kafka": {"retention": kafka.RETENTION, "naming_macro": plain_name}},
         "models": {"retention": values.MODEL_RETENTION},
+        "history": values.HISTORY,
         "replay_on_change": values.REPLAY_ON_CHANGE,
         "bounded_replay_fallback": values.FALLBACK,
         "freshness": FRESHNESS,
@@ -105,6 +106,7 @@ LOCAL: dict[str, Rule] = {
 
 PIPELINE: dict[str, Rule] = {
     "mode": values.MODE,
+    "history": values.HISTORY,
     "replay_on_change": values.REPLAY_ON_CHANGE,
     "bounded_replay_fallback": values.FALLBACK,
     "naming": {"table_prefix": _PREFIX, "view_prefix": _PREFIX},

@@ -89,6 +89,7 @@ def _pipeline(
         model_files=tuple(models),
         mode=mode,
         protection=_protection(name, own["protection"]) if "protection" in own else None,
+        history={**defaults, **own}.get("history", "replay"),
         replay_policy=_replay_policy(defaults, own) if mode == "virtual" else ReplayPolicy(),
         table_prefix=naming.get("table_prefix", "tbl__"),
         view_prefix=naming.get("view_prefix", "view__"),

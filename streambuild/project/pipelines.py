@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from streambuild.project.settings import AuditDefaults, Mode, ModelRetention, ReplayPolicy
+from streambuild.project.settings import AuditDefaults, History, Mode, ModelRetention, ReplayPolicy
 from streambuild.sql.quoting import Scalar
 
 SchemaPolicy: TypeAlias = Literal["allow_all", "allow_columns", "block"]
@@ -24,6 +24,7 @@ class Pipeline:
     model_files: tuple[str, ...]
     mode: Mode = "direct"
     protection: Protection | None = None
+    history: History = "replay"
     replay_policy: ReplayPolicy = field(default_factory=ReplayPolicy)
     table_prefix: str = "tbl__"
     view_prefix: str = "view__"

@@ -10,6 +10,7 @@ from streambuild.sql.quoting import Scalar
 Mode: TypeAlias = Literal["direct", "virtual"]
 Delivery: TypeAlias = Literal["exactly_once", "at_least_once"]
 Severity: TypeAlias = Literal["error", "warning"]
+History: TypeAlias = Literal["replay", "keep", "forward_only"]
 Fallback: TypeAlias = Literal["full", "bounded_without_history"]
 
 

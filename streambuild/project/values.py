@@ -203,5 +203,6 @@ MODEL_RETENTION = Record(
     optional=True,
 )
 MODE = one_of("direct", "virtual")
+HISTORY = one_of("replay", "keep", "forward_only")
 FALLBACK = one_of("full", "bounded_without_history")
 REPLAY_ON_CHANGE: dict[str, Rule] = {"breaking": replay_window, "non_breaking": replay_window}

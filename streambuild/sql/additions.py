@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from streambuild.catalog import Relation, Storage
 from streambuild.sql.lexer import nest, split, tokenize
 from streambuild.sql.quoting import unquote
 
@@ -30,3 +31,19 @@ def additions(create_table: str) -> Iterator[str]:
                 for token in rest
                 if token.text in _OF_COLUMNS
             )
+
+
+def undeclared(table: Relation, *storages: Storage | None) -> list[str]:
+    """The additions of a table that none of the storages asks for."""
+    declared = {
+        addition
+        for storage in filter(None, storages)
+        for sort, names in (
+            ("index", storage.indexes),
+            ("projection", storage.projections),
+            ("codec of", storage.codecs),
+            ("TTL of", storage.column_ttls),
+        )
+        for addition in (f"the {sort} `{name}`" for name in names)
+    }
+    return [addition for addition in table.additions if addition not in declared]

@@ -27,8 +27,48 @@ def empty_select(columns: Iterable[Column]) -> str:
     return f"(SELECT * FROM null({literal(structure(columns))}))"
 
 
-def table_body(columns: Iterable[Column], storage: Storage, engine: str | None = None) -> str:
-    return "(\n    " + structure(columns, ",\n    ") + f"\n)\nENGINE = {engine_clauses(storage, engine)}"
+def table_body(
+    columns: Iterable[Column],
+    storage: Storage,
+    engine: str | None = None,
+    comments: Mapping[str, str] | None = None,
+) -> str:
+    entries = [*(_column(column, storage, comments or {}) for column in columns), *_entries(storage)]
+    return "(\n    " + ",\n    ".join(entries) + f"\n)\nENGINE = {engine_clauses(storage, engine)}"
+
+
+def storage_lines(storage: Storage) -> list[str]:
+    """All that a storage says, for people to compare."""
+    columns = dict.fromkeys([*storage.codecs, *storage.column_ttls])
+    of_columns = (_column(Column(name, ""), storage, {}) for name in columns)
+    return [*of_columns, *_entries(storage), *f"ENGINE = {engine_clauses(storage)}".splitlines()]
+
+
+def _column(column: Column, storage: Storage, comments: Mapping[str, str]) -> str:
+    name = column.name
+    clauses = (
+        identifier(name),
+        column.type,
+        f"COMMENT {literal(comments[name])}" if name in comments else "",
+        f"CODEC({storage.codecs[name]})" if name in storage.codecs else "",
+        f"TTL {storage.column_ttls[name]}" if name in storage.column_ttls else "",
+    )
+    return " ".join(filter(None, clauses))
+
+
+def _entries(storage: Storage) -> list[str]:
+    return [
+        *(index_entry(name, text) for name, text in storage.indexes.items()),
+        *(projection_entry(name, text) for name, text in storage.projections.items()),
+    ]
+
+
+def index_entry(name: str, text: str) -> str:
+    return f"INDEX {identifier(name)} {text}"
+
+
+def projection_entry(name: str, select: str) -> str:
+    return f"PROJECTION {identifier(name)} ({select})"
 
 
 def engine_clauses(storage: Storage, engine: str | None = None) -> str:
@@ -37,7 +77,11 @@ def engine_clauses(storage: Storage, engine: str | None = None) -> str:
     if storage.family.endswith("MergeTree"):
         if storage.partition_by:
             lines.append(f"PARTITION BY {storage.partition_by}")
+        if storage.primary_key:
+            lines.append(f"PRIMARY KEY ({', '.join(storage.primary_key)})")
         lines.append(f"ORDER BY ({', '.join(storage.order_by)})" if storage.order_by else "ORDER BY tuple()")
+        if storage.sample_by:
+            lines.append(f"SAMPLE BY {storage.sample_by}")
     if storage.ttl:
         lines.append(f"TTL {storage.ttl}")
     if storage.settings:
@@ -64,12 +108,18 @@ class Ddl:
         return identifier(self.database, relation)
 
     def create_table(
-        self, name: str, columns: Iterable[Column], storage: Storage, mark: Mark | None = None
+        self,
+        name: str,
+        columns: Iterable[Column],
+        storage: Storage,
+        mark: Mark | None = None,
+        comments: Mapping[str, str] | None = None,
     ) -> str:
         engine = storage.engine
         if self.replicated and storage.family.endswith("MergeTree") and engine.startswith(storage.family):
             engine = f"Replicated{engine}"
-        return f"CREATE TABLE {self.name(name)}\n{table_body(columns, storage, engine)}{_comment(mark)}"
+        body = table_body(columns, storage, engine, comments)
+        return f"CREATE TABLE {self.name(name)}\n{body}{_comment(mark)}"
 
     def create_linked_table(self, name: str, definition: str, mark: Mark | None = None) -> str:
         """A table whose rows are elsewhere: in Kafka, in PostgreSQL or on other shards."""
@@ -107,6 +157,12 @@ class Ddl:
 
     def alter(self, name: str, change: str) -> str:
         return f"ALTER TABLE {self.name(name)} {change}"
+
+    def comment_columns(self, name: str, comments: Mapping[str, str]) -> str:
+        changes = (
+            f"COMMENT COLUMN {identifier(column)} {literal(text)}" for column, text in comments.items()
+        )
+        return self.alter(name, ", ".join(changes))
 
     def remark(self, name: str, mark: Mark) -> str:
         return self.alter(name, f"MODIFY COMMENT {literal(mark.comment)}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import le
 
 from streambuild.catalog import engine_family
 from streambuild.sql.lexer import Token, key_at, nest, split, tokenize, words
@@ -113,6 +114,32 @@ def expiries(ttl: str) -> list[Expiry]:
         if inside == "SET" and piece:
             found[-1].assigned[unquote(piece[0].text)] = sql(piece[2:])
     return found
+
+
+def may_keep_longer(old: str, new: str) -> bool:
+    """Whether the TTL `new` may keep a row that the TTL `old` removes. Either may be empty."""
+    rules = expiries(new)
+    return not all(any(_is_no_later(rule, earlier) for rule in rules) for earlier in expiries(old))
+
+
+def _is_no_later(rule: Expiry, other: Expiry) -> bool:
+    (words, spans), (other_words, other_spans) = _intervals(rule.time), _intervals(other.time)
+    is_alike = words == other_words and same_expression(rule.only, other.only)
+    return is_alike and rule.assigned == other.assigned and all(map(le, spans, other_spans))
+
+
+def _intervals(expression: str) -> tuple[list[str], list[int]]:
+    """The expression without the intervals that it adds, and their lengths in seconds."""
+    rest: list[str] = []
+    lengths = []
+    for word in _respelled(expression):
+        unit = rest[-2:-1] == ["+"] and _UNIT_SECONDS.get(rest[-1].removeprefix("TOINTERVAL"))
+        if unit and word.isdigit():
+            rest[-1] = "INTERVAL"
+            lengths.append(unit * int(word))
+        else:
+            rest.append(word)
+    return rest, lengths
 
 
 def expiry_condition(ttl: str, moment: str = "now()") -> str:

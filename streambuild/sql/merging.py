@@ -47,6 +47,12 @@ def key_columns(table: Relation) -> set[str]:
     return column_names(f"{table.sorting_key}, {table.partition_key}")
 
 
+def merge_key(table: Relation) -> str:
+    """SQL for a hash that is equal for rows which merge."""
+    keys = ["0", *expressions_of(table.sorting_key), *expressions_of(table.partition_key)]
+    return f"sipHash128(toString(tuple({', '.join(keys)})))"
+
+
 def engine_arguments(storage: Storage) -> list[str]:
     return columns_in(nest(tokenize(storage.engine))[1:])
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from streambuild.catalog.definition import Kept
 from streambuild.catalog.problems import Problem
 from streambuild.checks.readings import Refresh
 from streambuild.checks.shards import Health, Shard, health_of
@@ -31,6 +32,8 @@ class ModelStatus:
     deployment: str | None = None
     # How the live model differs from the project's.
     drift: str | None = None
+    # Set if it keeps rows that its present query may not have made.
+    kept_rows: str | None = None
     refresh: Refresh | None = None
     problems: tuple[Problem, ...] = ()
 
@@ -85,6 +88,7 @@ def _measure(name: str, shards: Sequence[Shard]) -> ModelStatus:
         bytes=sum(table.bytes for table in tables),
         built_at=built.built_at,
         deployment=tables[0].marked.deployment,
+        kept_rows=_kept_rows(built.kept),
     )
     if model is None:
         return replace(status, state="unknown") if layout.graph.errors else status
@@ -103,6 +107,14 @@ def _measure(name: str, shards: Sequence[Shard]) -> ModelStatus:
         drift += f" (shard {', '.join(where)})" if len(where) < len(differences) else ""
         status = replace(status, state="drifted", drift=drift)
     return replace(status, problems=tuple(problems))
+
+
+def _kept_rows(kept: Kept | None) -> str | None:
+    if kept is None or kept.current is None:
+        return None
+    if not kept.current:
+        return "It keeps rows from before its present query."
+    return f"Its present query made the rows {kept.describe()}. The others were kept."
 
 
 def _with_refresh(

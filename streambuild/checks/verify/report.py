@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from multiprocessing.pool import ThreadPool
 from typing import Any, Literal, TypeAlias
 
+from streambuild.catalog import Definition
 from streambuild.checks.shards import Shard, read_shard
 from streambuild.checks.verify.reconciliation import Bucket
 from streambuild.checks.verify.redeliveries import count_on_several_shards
@@ -15,7 +16,7 @@ from streambuild.errors import StreamBuildError
 from streambuild.planner.recomputation import CannotJudge
 from streambuild.project.sources import AdoptedSource, KafkaSource
 from streambuild.warehouse.client import ServerError
-from streambuild.wording import format_time
+from streambuild.wording import format_flag_time, format_time
 from streambuild.workspace import Workspace
 
 # `partial` means that a part of the model could not be judged, and the rest matches. `error` means that
@@ -63,6 +64,17 @@ class ModelVerification:
     reason: str | None = None
     # What was left out of the comparison.
     notes: tuple[str, ...] = ()
+    # The range of its time column that holds every difference, in seconds since 1970. The end is not in it.
+    repair_from: int | None = None
+    repair_until: int | None = None
+
+    @property
+    def repair(self) -> list[str]:
+        """The arguments of a `streambuild` command that recomputes that range, and keeps all other rows."""
+        if self.repair_from is None or self.repair_until is None:
+            return []
+        start, end = map(format_flag_time, (self.repair_from, self.repair_until))
+        return ["build", "--select", self.model, "--keep-history", "--start-time", start, "--end-time", end]
 
 
 @dataclass(frozen=True)
@@ -86,7 +98,8 @@ class Verification:
         return not is_doubled and all(model.outcome not in ("differs", "error") for model in self.models)
 
     def to_json(self) -> dict[str, Any]:
-        return {"passed": self.passed, **asdict(self)}
+        models = [{**asdict(model), "repair": model.repair} for model in self.models]
+        return {"passed": self.passed, **asdict(self), "models": models}
 
 
 def verify(
@@ -180,7 +193,7 @@ def _result(name: str, shard: Shard, verdict: Verdict) -> ModelVerification:
         reasons.append(f"{moving:,} of its keys kept changing, and stayed within what the traffic explains")
     outcome: Outcome = "matches" if not reasons else "partial" if judged else "unjudged"
     if verdict.narrowed and not verdict.buckets and shard.layout.live[name].rows:
-        outcome, reasons = "unjudged", ["none of its rows is in the range that its input still holds"]
+        outcome, reasons = "unjudged", [_why_nothing_is_judged(shard.layout.live[name].definition)]
     return ModelVerification(
         model=name,
         outcome="differs" if verdict.differing else outcome,
@@ -191,7 +204,15 @@ def _result(name: str, shard: Shard, verdict: Verdict) -> ModelVerification:
         differences=tuple(_difference(shard, verdict, bucket) for bucket in verdict.differing),
         reason="; ".join(reasons) or None,
         notes=verdict.notes,
+        repair_from=verdict.span.start if verdict.span else None,
+        repair_until=verdict.span.end if verdict.span else None,
     )
+
+
+def _why_nothing_is_judged(built: Definition) -> str:
+    if built.kept and built.kept.current:
+        return f"its present query accounts only for rows {built.kept.describe()}, and it has none there yet"
+    return "none of its rows is in the range that its input still holds"
 
 
 def _difference(shard: Shard, verdict: Verdict, bucket: Bucket) -> BucketDifference:
@@ -225,4 +246,8 @@ def _joined(parts: Sequence[ModelVerification]) -> ModelVerification:
         differences=tuple(difference for part in parts for difference in part.differences),
         reason="; ".join(dict.fromkeys(filter(None, reasons))) or None,
         notes=tuple(dict.fromkeys(note for part in parts for note in part.notes)),
+        repair_from=min((part.repair_from for part in parts if part.repair_from is not None), default=None),
+        repair_until=max(
+            (part.repair_until for part in parts if part.repair_until is not None), default=None
+        ),
     )

@@ -3,22 +3,28 @@
 import re
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from streambuild.catalog import Arrivals, Relation, collapses
+from streambuild.catalog.spans import Span
 from streambuild.checks.verify.reconciliation import Bucket, Reconciliation
 from streambuild.checks.verify.reconciling import Side
 from streambuild.checks.verify.redeliveries import Redeliveries, count_redeliveries
+from streambuild.compiler.graph import Model
 from streambuild.compiler.repeatability import INPUT_ROWS
+from streambuild.compiler.time_columns import time_column_of
 from streambuild.planner.layout import Layout
 from streambuild.planner.recomputation import CannotJudge, Recomputation, recomputations
 from streambuild.project.sources import KafkaSource, StreamSource
 from streambuild.sql.column_types import base_type
 from streambuild.sql.engines import engine_ttl, retention_seconds
 from streambuild.sql.merging import Shape, shape_of
+from streambuild.sql.quoting import identifier, literal
+from streambuild.sql.times import first_moment, seconds_of
 from streambuild.warehouse.arrivals import read_arrivals
-from streambuild.warehouse.client import READ_ONLY, Client
+from streambuild.warehouse.client import READ_ONLY, Client, ServerError
 from streambuild.warehouse.in_flight import await_rows_in_flight
 from streambuild.warehouse.inspect import read_output_types
 from streambuild.wording import format_time
@@ -42,6 +48,8 @@ class Verdict:
     notes: tuple[str, ...]
     # Only a range of time was compared.
     narrowed: bool
+    # The range of the model's time column that holds every difference, if it has such a column.
+    span: Span | None = None
 
     @property
     def differing(self) -> list[Bucket]:
@@ -76,6 +84,8 @@ class Verifier:
         *nearer, from_source = recomputations(self.layout, table)
         if (family := from_source.storage.family) not in _COMPARABLE:
             raise CannotJudge(f"what a {family} table holds cannot be told from its input")
+        if (kept := table.definition.kept) and kept.current == ():
+            raise CannotJudge("it keeps rows of an earlier query, and has no time column to tell them by")
         if not nearer:
             return self._compare(from_source)
         # After a redelivery the parent may have counted a batch twice, so agreeing with it proves nothing.
@@ -129,6 +139,7 @@ class Verifier:
         name = source.name if how.starts_at_source else how.origin.marked.name
         keys = tuple(key.strip("`") for key in shape.keys)
         notes = tuple(_notes(how, shape, emptied))
+        wrong = [bucket.name for bucket in buckets if bucket.faults and bucket.name not in excused]
         return Verdict(
             name,
             how.bucketing.name,
@@ -138,7 +149,27 @@ class Verifier:
             excuse,
             notes,
             actual.condition != "1",
+            self._span_of(model, wrong, (actual, expected), how.bucketing.sql) if wrong else None,
         )
+
+    def _span_of(self, model: Model, buckets: list[str], sides: Sequence[Side], bucket: str) -> Span | None:
+        if model.storage is None or (column := time_column_of(model)) is None:
+            return None
+        time = identifier(column.name)
+        selects = (
+            f"SELECT {time} FROM {side.rows} WHERE {side.condition} AND has({literal(buckets)}, {bucket})"
+            for side in sides
+        )
+        with suppress(ServerError):
+            (row,) = self.client.rows(
+                f"SELECT {seconds_of(f'minOrNull({time})')} AS first, "
+                f"{seconds_of(f'maxOrNull({time})')} AS last "
+                f"FROM ({' UNION ALL '.join(selects)})",
+                {**model.replay_settings, **READ_ONLY},
+            )
+            if row["last"] is not None:
+                return Span(row["first"], first_moment(column, row["last"] + 1))
+        return None
 
     def _landing_doubt(self, how: Recomputation, shape: Shape, buckets: Sequence[Bucket]) -> str | None:
         """Excuses a difference that comes only from the landing times of redelivered messages.
@@ -221,7 +252,7 @@ class Verifier:
 
 def _doubt(how: Recomputation, shape: Shape) -> str | None:
     """Why a difference would prove nothing."""
-    storage, doubts = how.table.definition.storage, list(how.doubts())
+    storage, doubts = how.table.definition.storage, [*how.doubts(), *how.kept_rows()]
     if storage and storage.family == "SummingMergeTree" and not shape.counts:
         if not shape.nonzero and shape.left_out:
             doubts.append("none of its sums can be recomputed")
@@ -243,6 +274,11 @@ def _notes(how: Recomputation, shape: Shape, emptied: list[int]) -> Iterator[str
         yield f"Not compared, since batches or merges decide the value: {', '.join(shape.left_out)}."
     if how.seconds and how.since:
         yield f"Compared from {format_time(how.since)}, where its replay began."
+    if (kept := how.table.definition.kept) and kept.current:
+        yield (
+            f"Compared only {kept.describe()}. Its other rows were kept, and another query may have "
+            "made them."
+        )
     if how.seconds and emptied:
         yield f"Hours that {how.source.name} no longer holds are left out: {len(emptied):,}."
 

@@ -6,6 +6,7 @@ from streambuild.executor.operations import (  # noqa: F401
     definitions,
     deliveries,
     holds,
+    links,
     loads,
     proofs,
     replays,

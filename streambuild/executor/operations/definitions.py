@@ -2,13 +2,16 @@
 
 from dataclasses import replace
 
+from streambuild.catalog import Column
+from streambuild.catalog.spans import Span, joined
 from streambuild.errors import StreamBuildError
 from streambuild.executor.operations.base import perform
 from streambuild.executor.step_run import StepRun
 from streambuild.planner.difference import seal
 from streambuild.planner.operations.definitions import RecordDefinitions
 from streambuild.sql import names
-from streambuild.sql.quoting import literal
+from streambuild.sql.quoting import identifier, literal
+from streambuild.sql.times import first_moment, seconds_of
 from streambuild.warehouse.inspect import read_relations
 
 
@@ -25,4 +28,17 @@ def record_definitions(operation: RecordDefinitions, run: StepRun) -> None:
         assert shadow.mark.definition
         sealed = seal(table, view, client.database, client.version)
         definition = replace(shadow.mark.definition, seal=sealed, rows=table.rows or 0)
+        if shadow.time_column and (kept := definition.kept):
+            current = joined(
+                [*(kept.current or ()), Span(_after_kept_rows(run, shadow.table, shadow.time_column))]
+            )
+            definition = replace(definition, kept=replace(kept, current=current))
         run.session.execute(shadow.record.write(literal(replace(shadow.mark, definition=definition).comment)))
+
+
+def _after_kept_rows(run: StepRun, table: str, column: Column) -> int:
+    latest = seconds_of(f"maxOrNull({identifier(column.name)})")
+    moment: int = run.client.value(
+        f"SELECT greatest(ifNull({latest}, 0), toInt64(now())) + 1 FROM {run.ddl.name(table)}"
+    )
+    return first_moment(column, moment)

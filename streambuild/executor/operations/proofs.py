@@ -6,6 +6,7 @@ from streambuild.errors import Diagnostic, Refused
 from streambuild.executor.operations.base import perform
 from streambuild.executor.step_run import StepRun
 from streambuild.planner.operations.proofs import Prove, Recount
+from streambuild.planner.plan import KEEP_OR_LOSE
 from streambuild.warehouse.proofs import Prover
 
 
@@ -46,11 +47,9 @@ def recount(operation: Recount, run: StepRun) -> None:
 
 def _require_consent(run: StepRun, losses: Mapping[str, str]) -> None:
     if losses and not run.session.run.allows_history_loss:
-        hint = (
-            "Copy them to another table first if they matter. To go on without them, add --allow-history-loss"
-        )
         raise Refused(
-            Diagnostic(f"{table} {loss} They would be lost.", hint=hint) for table, loss in losses.items()
+            Diagnostic(f"{table} {loss} They would be lost.", hint=KEEP_OR_LOSE)
+            for table, loss in losses.items()
         )
     for table, loss in losses.items():
         run.session.warn(f"{table} {loss} They are dropped, as --allow-history-loss allows.")

@@ -21,11 +21,11 @@ _IN_ORDER: Settings = {"max_threads": 1, "max_insert_threads": 1}
 @perform.register
 def replay(operation: Replay, run: StepRun) -> None:
     session, fill, input = run.session, operation.fill, operation.input
-    title = f"Replay {fill.model}"
+    title = operation.title
     with session.step(title):
         run.client.require_whole_results()
         if input is None:
-            _insert(run, fill, Chunk("", 0))
+            insert(run, fill, Chunk("", 0))
             return
         history = run.history[input.table]
         chunks = history.chunks(session, input, operation.since)
@@ -33,7 +33,7 @@ def replay(operation: Replay, run: StepRun) -> None:
         for chunk in chunks:
             session.run.emit("step_progressed", title, shard=session.shard, done=done, total=total)
             # A table that has no snapshot may grow or shrink, so no number of rows can be demanded of it.
-            _insert(run, fill, chunk if input.snapshot else Chunk(chunk.sql, 0))
+            insert(run, fill, chunk if input.snapshot else Chunk(chunk.sql, 0))
             done += chunk.rows
         history.require_whole(session, input)
         session.run.emit("step_progressed", title, shard=session.shard, done=done, total=total)
@@ -69,11 +69,11 @@ def _feed(run: StepRun, tables: Iterable[tuple[Spool, str]]) -> list[int]:
     for spool, table in tables:
         counts.append(rows := run.count(table))
         for fill in spool.fills if rows else ():
-            _insert(run, fill, Chunk(run.ddl.name(table), rows))
+            insert(run, fill, Chunk(run.ddl.name(table), rows))
     return counts
 
 
-def _insert(run: StepRun, fill: Fill, chunk: Chunk) -> None:
+def insert(run: StepRun, fill: Fill, chunk: Chunk) -> None:
     settings = {**(_IN_ORDER if fill.ordered else _THREADED), **fill.settings}
     with run.blaming(fill.file):
         work = run.session.execute(fill.insert(chunk.sql), settings, slow=True)

@@ -6,7 +6,7 @@ from streambuild.executor.chunks import active_parts, read_parts
 from streambuild.executor.operations.base import perform, perform_all
 from streambuild.executor.replicas import await_rows_on_their_way
 from streambuild.executor.step_run import StepRun
-from streambuild.planner.operations.base import Deferred
+from streambuild.planner.operations.base import Deferred, Statement
 from streambuild.planner.operations.snapshots import (
     AwaitMutations,
     AwaitUntapped,
@@ -51,14 +51,12 @@ def tap(operation: Tap, run: StepRun) -> None:
 
 @perform.register
 def take_snapshot(operation: Snapshot, run: StepRun) -> None:
-    session, input, attach = run.session, operation.input, operation.attach
+    input = operation.input
     assert input.snapshot
-    if isinstance(attach, Deferred):
-        for row in session.rows(f"SELECT DISTINCT partition_id FROM {active_parts(session, input.table)}"):
-            session.execute(attach.write(f"ID {literal(row['partition_id'])}"))
-    else:
-        perform(attach, run)
-    run.history[input.table].parts = read_parts(session, input.snapshot)
+    attach_parts(run, input.table, operation.attach)
+    run.history[input.table].parts = read_parts(run.session, input.snapshot)
+    if input.kind == "shadow":
+        return
     # One that began after the wait may have been unfinished at the snapshot, even if it is finished now.
     for mutation in _mutations(run, (input.table,)):
         if (mutation["table"], mutation["id"]) not in run.finished_mutations:
@@ -100,6 +98,15 @@ def leave_out_caught(operation: LeaveOutCaught, run: StepRun) -> None:
     history.exclusions.append(f"NOT ({alike})")
     candidates = replay.rows_where(run.ddl.name(input.snapshot), columns, [alike])
     history.exceptions = subquery(replay.unmatched(candidates, columns, key, missed, key))
+
+
+def attach_parts(run: StepRun, table: str, attach: Statement | Deferred) -> None:
+    """`table` is the one whose parts are linked."""
+    if isinstance(attach, Statement):
+        perform(attach, run)
+        return
+    for row in run.session.rows(f"SELECT DISTINCT partition_id FROM {active_parts(run.session, table)}"):
+        run.session.execute(attach.write(f"ID {literal(row['partition_id'])}"))
 
 
 def _mutations(run: StepRun, tables: tuple[str, ...]) -> list[Row]:

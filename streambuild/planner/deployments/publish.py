@@ -1,6 +1,6 @@
 """Plans promotion and rollback: the stable views are pointed at another deployment's tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from streambuild.catalog import Catalog, Mark, Relation
@@ -14,6 +14,7 @@ from streambuild.planner.draft import Draft, assemble
 from streambuild.planner.layout import Layout
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change, Gate, Plan
+from streambuild.planner.rebuild.moves import direct_tables, leave_direct
 from streambuild.planner.steps import StepDraft
 from streambuild.planner.upkeep.removal import drop_models, fronts_of
 from streambuild.sql import names
@@ -147,8 +148,10 @@ def conflicts(layout: Layout, deployment: Deployment) -> Iterator[str]:
     for model, table in layout.members(replace(deployment, members=members)).items():
         if (other := holders.setdefault(table.definition.relation, model)) != model:
             yield f"{other} and {model} would both be published as {table.definition.relation}"
+    moving = {table.marked.name for table in direct_tables(layout, deployment)}
     for table in layout.direct:
-        if table.marked.name in members:
+        is_member = table.marked.name in members or table.name in deployment.moves
+        if is_member and table.marked.name not in moving:
             yield f"{table.marked.name} has been built as a direct model since"
 
 
@@ -167,8 +170,10 @@ def _publish(draft: Draft, deployment: Deployment) -> None:
         )
     draft.stop_if_refused()
     members = layout.members(deployment)
-    point_stable_views(draft, step, members)
-    served = {table.definition.relation for table in members.values()}
+    served = {table.definition.relation: table for table in members.values()}
+    moving = direct_tables(layout, deployment)
+    leave_direct(draft, step, moving, served)
+    point_stable_views(draft, step, members, {table.name for table in moving})
     stable = list(draft.catalog.marked("stable", draft.project))
     retired = [view for view in stable if view.name not in served]
     leaving = {view.marked.name for view in stable} - members.keys()
@@ -191,7 +196,10 @@ def _publish(draft: Draft, deployment: Deployment) -> None:
     step.switch.append(Statement(draft.ddl.remark(record, draft.record_mark(published))))
 
 
-def point_stable_views(draft: Draft, step: StepDraft, members: Mapping[str, Relation]) -> None:
+def point_stable_views(
+    draft: Draft, step: StepDraft, members: Mapping[str, Relation], moving: Collection[str] = ()
+) -> None:
+    """`moving` are the relations of direct models that stable views may replace."""
     replaced = {}
     for model, table in members.items():
         built = table.definition
@@ -200,11 +208,12 @@ def point_stable_views(draft: Draft, step: StepDraft, members: Mapping[str, Rela
             if not draft.catalog.has(names.distributed(model)):
                 plan_distributed(draft, step, model, built, announce=True)
             continue
-        draft.claim(built.relation, "stable")
+        draft.claim(built.relation, "model" if built.relation in moving else "stable")
         work = draft.work("stable", model)
         details = StableDetails(target=table.name, run=draft.run_id)
         mark = Mark(draft.project, "stable", model, table.marked.deployment, details=details)
         step.prepare.append(Statement(draft.ddl.create_view(work, stable_select(draft, table), mark)))
+        step.prepare += draft.describe_columns(work, built.comments or {})
         step.switch.append(draft.swap_in(work, built.relation))
         plan_distributed(draft, step, model, built)
         replaced[built.relation] = built.columns

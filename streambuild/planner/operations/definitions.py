@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from streambuild.catalog import Mark
+from streambuild.catalog import Column, Mark
 from streambuild.planner.operations.base import Deferred, Operation, comment
 
 
@@ -18,6 +18,8 @@ class Shadow:
     # Takes the whole mark, as a literal.
     record: Deferred
     file: str
+    # Set if it has kept rows of an earlier query up to the present. The new one then counts after the latest.
+    time_column: Column | None = None
 
 
 @dataclass(frozen=True)

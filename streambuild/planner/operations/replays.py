@@ -33,10 +33,16 @@ class Replay(Operation):
     input: Input | None
     # Leaves out the input's rows from before this many seconds since 1970.
     since: int | None = None
+    # The rows are a model's own, and are kept.
+    is_copy: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"Keep the rows of {self.fill.model}" if self.is_copy else f"Replay {self.fill.model}"
 
     def script(self) -> Iterator[str]:
         how = f", chunk by chunk, and check that all of {self.input.table} was read" if self.input else ""
-        yield comment(f"Replay {self.fill.model}{how}")
+        yield comment(self.title + how)
         yield f"{self.fill.insert(hole('chunk'))};"
 
 

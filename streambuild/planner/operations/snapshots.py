@@ -39,13 +39,16 @@ class AwaitMutations(Operation):
 class Tap(Operation):
     """Copies every row that reaches an input from now on into a spool."""
 
-    input: Input
+    table: str
+    source: str
+    # It is made inside a hold.
+    is_exact: bool
     spool: str
     create: Statement
 
     def script(self) -> Iterator[str]:
-        risk = "" if self.input.snapshot else ". Without a hold, a row that arrives now may count twice"
-        yield comment(f"Tap {self.input.table}{risk}")
+        risk = "" if self.is_exact else ". Without a hold, a row that arrives now may count twice"
+        yield comment(f"Tap {self.table}{risk}")
         yield from self.create.script()
 
 

@@ -1,12 +1,13 @@
 """Plans a build: sources first, then the virtual closure, then the direct one."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from streambuild.catalog import Catalog
 from streambuild.compiler.graph import Graph, Model
 from streambuild.planner.draft import Draft, assemble
+from streambuild.planner.history.outline import Outline
 from streambuild.planner.plan import Change, Plan
 from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.rebuild.direct import plan_direct
@@ -30,6 +31,7 @@ def plan_build(
     request: BuildRequest,
     scope: Scope,
     outside: Outside,
+    outlines: Mapping[str, Outline],
     run_id: str,
 ) -> Plan:
     drafts = [Draft(graph, catalog, run_id) for catalog in catalogs]
@@ -40,12 +42,17 @@ def plan_build(
     for draft in drafts:
         check_preconditions(draft, scope, len(drafts))
         draft.stop_if_refused()
-        _plan_shard(draft, request, scope, outside, deployment)
+        _plan_shard(draft, request, scope, outside, outlines, deployment)
     return assemble("build", drafts, deployment)
 
 
 def _plan_shard(
-    draft: Draft, request: BuildRequest, scope: Scope, outside: Outside, deployment: str | None
+    draft: Draft,
+    request: BuildRequest,
+    scope: Scope,
+    outside: Outside,
+    outlines: Mapping[str, Outline],
+    deployment: str | None,
 ) -> None:
     graph = draft.graph
     setup, staging, auditing, direct, finish = (
@@ -79,9 +86,9 @@ def _plan_shard(
     draft.stop_if_refused()
     if deployment:
         plan_staging(
-            Rebuild(virtual_closure, staging, request, outside), auditing, scope.models, request.prune
+            Rebuild(virtual_closure, staging, request, outside, outlines), auditing, scope, request.prune
         )
-    plan_direct(Rebuild(direct_closure, direct, request, outside), scope.models, request.prune)
+    plan_direct(Rebuild(direct_closure, direct, request, outside, outlines), scope, request.prune)
     _plan_removed_sources(draft, finish, request.prune)
     _add_notes(draft, scope, request)
 
@@ -127,8 +134,21 @@ def _add_notes(draft: Draft, scope: Scope, request: BuildRequest) -> None:
         reason = "no longer in the project; --prune leaves it out of the next deployment"
         draft.changes += [
             replace(dropped(live, ""), action="keep", reason=reason)
-            for live in layout.removed_members.values()
+            for name, live in layout.removed_members.items()
+            if all(graph.models[model].renamed_from != name for model in scope.models)
         ]
+    if idle := [name for name in scope.idle if scope.choices[name].history == "forward_only"]:
+        draft.notes.append(
+            f"Forward-only and unchanged, so not rebuilt: {', '.join(idle)}. --keep-history would recompute."
+        )
+    draft.notes += [
+        f"{name} takes over no table: "
+        + ("it has one already." if name in layout.live else f"no model `{old}` is built here.")
+        for name in scope.models
+        if (old := graph.models[name].renamed_from)
+        and layout.live
+        and (old in layout.live) == (name in layout.live)
+    ]
     if scope.already_staged:
         draft.notes.append(
             "The virtual changes are staged already. "

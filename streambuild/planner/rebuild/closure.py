@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from streambuild.catalog import Column
+from streambuild.catalog import Column, Relation
 from streambuild.compiler.graph import Model
 from streambuild.planner.draft import Draft
 from streambuild.sql import names
@@ -30,6 +30,8 @@ class Closure:
     source_stand_ins: dict[str, Callable[[Reveal], str]] = field(default_factory=dict)
     # The file sources that this build reloads with a column less, or with one of another type.
     reshaped_files: Collection[str] = ()
+    # The models whose next tables take rows over from their present ones.
+    keeping: set[str] = field(default_factory=set)
 
     @property
     def tables(self) -> list[Model]:
@@ -45,6 +47,11 @@ class Closure:
         if name in self.models:
             return self.draft.work("table", name)
         return self.source_shadows.get(name) or self.final(name)
+
+    def present_table(self, name: str) -> Relation | None:
+        """Where a model's rows are before the build."""
+        layout = self.draft.layout
+        return layout.table_to_keep(self.models[name]) if name in self.models else layout.live.get(name)
 
     def stream(self, name: str) -> str:
         """What the view of a model driven by `name` is attached to."""

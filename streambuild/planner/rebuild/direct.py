@@ -12,26 +12,36 @@ from streambuild.planner.distributed import follow_cluster
 from streambuild.planner.draft import Draft
 from streambuild.planner.plan import Gate
 from streambuild.planner.rebuild.closure import Closure
-from streambuild.planner.rebuild.shadows import Rebuild, record_protection
+from streambuild.planner.rebuild.in_place import update_in_place
+from streambuild.planner.rebuild.moves import leave_deployments
+from streambuild.planner.rebuild.scope import Scope
+from streambuild.planner.rebuild.shadows import Rebuild
 from streambuild.planner.sources.lookups import swap_in_sources
 from streambuild.planner.upkeep.removal import drop_models, dropped, fronts_of, lost_with
 from streambuild.sql import names
+from streambuild.sql.additions import undeclared
 
 
-def plan_direct(rebuild: Rebuild, reasons: dict[str, str], prune: bool) -> None:
+def plan_direct(rebuild: Rebuild, scope: Scope, prune: bool) -> None:
     closure, step, draft = rebuild.closure, rebuild.step, rebuild.draft
     models = closure.models.values()
     for model in models:
         _claim_names(closure, model)
     draft.stop_if_refused()
-    rebuild.prepare(reasons)
+    rebuild.prepare(scope.models)
     step.audits += rebuild.audits(closure.shadow)
-    replaced = [live for model in models if (live := rebuild.predecessor(model))]
+    replaced = [live for model in models if (live := draft.layout.predecessor(model))]
+    heirs = {model.renamed_from: model.name for model in models if model.name not in draft.layout.live}
     orphans = list(_orphans(closure))
-    pruned = orphans if prune else []
+    pruned = [relation for relation in orphans if prune or relation.marked.name in heirs]
     feeds = {names.feed(model.name) for model in closure.tables}
     stopped = list(_views_to_stop(closure, {relation.name for relation in pruned}))
-    silenced = [draft.catalog.relations.get(view.details(FeedDetails).target) for view in stopped]
+    reconnected = [view for view in stopped if view.marked.name in scope.idle]
+    silenced = [
+        draft.catalog.relations.get(view.details(FeedDetails).target)
+        for view in stopped
+        if view not in reconnected
+    ]
     affected = [*replaced, *pruned, *filter(None, silenced)]
     draft.protect((model.pipeline for model in models), affected)
     draft.hold(
@@ -44,16 +54,17 @@ def plan_direct(rebuild: Rebuild, reasons: dict[str, str], prune: bool) -> None:
     gone = {relation.marked.name for relation in pruned} - draft.graph.models.keys()
     drop_models(draft, step, [*fronts_of(draft, gone, "distributed"), *pruned])
     swap_in_sources(closure, step)
-    rebuild.switch()
+    rebuild.switch([draft.graph.models[view.marked.name] for view in reconnected])
+    leave_deployments(closure, step)
     for model in draft.graph.models.values():
         live = draft.layout.live.get(model.name)
-        stays = model.mode == "direct" and model.name not in closure.models
-        if stays and live and not live.marked.deployment:
-            record_protection(draft, step, model, live)
-            if live.additions:
+        is_built = model.name in scope.models or (scope.already_staged and model.mode == "virtual")
+        if live and not is_built and bool(live.marked.deployment) == (model.mode == "virtual"):
+            update_in_place(draft, step, model, live)
+            if additions := undeclared(live, live.definition.storage):
                 draft.notes.append(
                     f"{live.name} has additions by hand, which its next rebuild drops: "
-                    f"{', '.join(live.additions)}."
+                    f"{', '.join(additions)}."
                 )
     follow_cluster(draft, step, closure.models)
     draft.warnings += [
@@ -62,28 +73,35 @@ def plan_direct(rebuild: Rebuild, reasons: dict[str, str], prune: bool) -> None:
         for view in stopped
         if view.marked.name in draft.graph.disabled
     ]
-    _weigh_pruning(rebuild, [relation for relation in pruned if relation.marked.name in gone])
+    _weigh_pruning(rebuild, [relation for relation in pruned if relation.marked.name in gone - heirs.keys()])
     for relation in orphans:
-        _report_orphan(draft, relation, prune, stops=relation in silenced)
+        if heir := heirs.get(relation.marked.name):
+            draft.changes.append(replace(dropped(relation, ""), reason=f"renamed to {heir}"))
+        else:
+            _report_orphan(draft, relation, prune, stops=relation in silenced)
 
 
 def _weigh_pruning(rebuild: Rebuild, pruned: list[Relation]) -> None:
     """Beside a new model on the same source it may be a rename, which nobody expects to cost rows."""
     draft = rebuild.draft
-    with_new_models = {model.source for model in rebuild.closure.tables if not rebuild.predecessor(model)}
+    with_new_models = {
+        model.source for model in rebuild.closure.tables if not draft.layout.predecessor(model)
+    }
     for relation in pruned:
         if (loss := lost_with(draft, relation)) and relation.definition.source in with_new_models:
-            draft.gates.append(Gate("history_loss", relation.marked.name, loss))
+            advice = f' If it was renamed, give the new model `renamed_from "{relation.marked.name}"`.'
+            draft.gates.append(Gate("history_loss", relation.marked.name, loss + advice))
         elif loss:
             draft.warnings.append(loss)
 
 
 def _claim_names(closure: Closure, model: Model) -> None:
     draft = closure.draft
-    draft.claim(model.relation, "model")
+    holder = draft.catalog.relations.get(model.relation)
+    moves_here = holder and holder.mark and holder.mark.name in (model.name, model.renamed_from)
+    draft.claim(model.relation, "model", "stable" if moves_here else "model")
     if model.storage:
         draft.claim(names.feed(model.name), "feed")
-    holder = draft.catalog.relations.get(model.relation)
     other = holder.marked.name if holder and draft.owns(holder) else model.name
     if other in draft.graph.models and other not in closure.models and holder is draft.layout.live.get(other):
         draft.refuse(
@@ -95,9 +113,13 @@ def _orphans(closure: Closure) -> Iterator[Relation]:
     """Tables and views of models that are gone or have moved to another relation."""
     graph, layout = closure.draft.graph, closure.draft.layout
     reused = {model.relation for model in closure.models.values()}
+    # A promotion drops these.
+    virtual = (model for model in graph.models.values() if model.mode == "virtual")
+    moving = {live.name for model in virtual if (live := layout.live_of(model))}
     for relation in layout.direct:
         name = relation.marked.name
         still_serves = name in graph.models and name not in closure.models and layout.live[name] is relation
+        still_serves = still_serves or relation.name in moving
         if relation.name not in reused and name not in graph.disabled and not still_serves:
             yield relation
 

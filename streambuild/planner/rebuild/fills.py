@@ -5,24 +5,26 @@ from dataclasses import replace
 from functools import partial
 
 from streambuild.catalog import Relation, Storage
+from streambuild.catalog.spans import Span
 from streambuild.compiler.graph import Model
 from streambuild.planner.guarantee import EXACT
+from streambuild.planner.history.keeping import Keeping
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.operations.replays import Fill, Replay
 from streambuild.planner.operations.snapshots import Input, InputKind
 from streambuild.planner.plan import ReplaySummary
 from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.rebuild.inputs import Inputs
-from streambuild.planner.rebuild.origins import Origin, find_origin
+from streambuild.planner.rebuild.origins import Origin, find_origins
 from streambuild.planner.rebuild.windows import Window
 from streambuild.planner.steps import StepDraft
 from streambuild.project.settings import Delivery
-from streambuild.project.source_tables import time_column
 from streambuild.project.sources import AdoptedSource, KafkaSource, PostgresSource, StreamSource
 from streambuild.sql import landing, names, replay
-from streambuild.sql.ddl import column_list, engine_clauses
+from streambuild.sql.ddl import engine_clauses
 from streambuild.sql.query import Query
 from streambuild.sql.references import parse_query
+from streambuild.sql.times import within
 
 
 class Fills:
@@ -34,7 +36,7 @@ class Fills:
         self.ddl = closure.draft.ddl
         self.step = step
         self.windows = windows
-        self.origins: dict[str, Origin] = {}
+        self.origins = find_origins(closure, windows)
         self.inputs = Inputs(self.draft, step)
         self._heads: dict[str, str] = {}
         self._empty_inputs: set[str] = set()
@@ -44,7 +46,9 @@ class Fills:
         tables = self.closure.tables
         for model in tables:
             self._heads[model.name] = model.name if self._is_head(model) else self._heads[model.driving or ""]
-        ordered = {self._heads[model.name] for model in tables if _keeps_last_row(model.storage)}
+        ordered = {
+            self._heads[model.name] for model in tables if model.storage and model.storage.keeps_last_row
+        }
         for model in tables:
             source = self.draft.graph.sources[model.source or ""]
             if isinstance(source, PostgresSource):
@@ -63,7 +67,7 @@ class Fills:
             parent is None
             # A reference filled in the same cascade would be joined before it is complete.
             or any(read.ref_type and read.name in self.closure.models for read in model.query.references)
-            or self.windows[model.name].seeded
+            or not self.closure.keeping.isdisjoint((model.name, parent.name))
             or self.windows[model.name] != self.windows[parent.name]
             or model.replay_settings != parent.replay_settings
         )
@@ -86,22 +90,38 @@ class Fills:
         if is_root:
             self._try_view(model)
         views = () if is_root else (self._shadow_view(model),)
+        keeping = self.keeping(model)
+        kept = [keeping.plan(self.inputs, source)] if keeping else []
         if not any(map(self.draft.catalog.has, (closure.final(source.name), names.tally(source.name)))):
             # A new source is connected only after its models.
-            self.step.prepare += views
+            if closure.keeping:
+                self.step.fill += [*kept, *views]
+            else:
+                self.step.prepare += views
             return
-        origin = self.origins[model.name] = find_origin(closure, model, self.windows)
+        origin = self.origins[model.name]
         select = partial(origin.select, closure, model, closure.during)
-        input, fill = self._input(origin.name, source), self._fill(model, select, ordered)
+        fill, division = self._fill(model, select, ordered), window.division
         self._merge_references(model)
-        history = fill
-        if window.seeded:
-            recent = f"{landing.column_seconds(time_column(source))} >= {window.since}"
-            history = replace(fill, select=lambda rows: replay.filtered(select(rows), recent))
-            self._seed(model, source, f"NOT ({recent})")
-        self.step.fill += [Replay(fill=history, input=input, since=window.since), *views]
+        if keeping and not keeping.goes_last:
+            self.step.fill += kept
+        if division is None:
+            self.step.fill.append(
+                Replay(fill=fill, input=self._input(origin.name, source), since=window.since)
+            )
+        elif division.column and division.span:
+            # The kept rows and these are split by the same test of the same column, so they meet exactly.
+            inside = within(division.column, division.span)
+            history = replace(fill, select=lambda rows: replay.filtered(select(rows), inside))
+            replayed = Replay(fill=history, input=self._input(origin.name, source), since=window.since)
+            self.step.fill += [replayed, *(kept if keeping and keeping.goes_last else ())]
+        self.step.fill += views
         if is_root:
-            self._tap(input, origin, model, fill)
+            self._tap(source, origin, model, fill)
+
+    def keeping(self, model: Model) -> Keeping | None:
+        old, division = self.draft.layout.table_to_keep(model), self.windows[model.name].division
+        return Keeping(self.closure, model, old, division) if old and division else None
 
     def _fill(self, model: Model, select: Callable[[str], str], ordered: bool = False) -> Fill:
         into = partial(self._insert, model)
@@ -113,20 +133,6 @@ class Fills:
             settings=model.replay_settings,
             ordered=ordered,
         )
-
-    def _seed(self, model: Model, source: StreamSource, older: str) -> None:
-        """The copy and the replay are split by the same test of the same column, so they meet exactly."""
-        active = self.draft.layout.live[model.name]
-        old = {column.name for column in active.columns}
-        shared = [column.name for column in model.columns if column.name in old]
-        copy = Fill(
-            model=model.name,
-            file=model.file,
-            select=lambda rows: f"SELECT {column_list(shared)} FROM {rows} WHERE {older}",
-            into=partial(self.ddl.insert, self.closure.shadow(model.name), shared),
-            ordered=_keeps_last_row(model.storage),
-        )
-        self.step.fill.append(Replay(fill=copy, input=self.inputs.read(active, source, "model")))
 
     def _input(self, name: str, source: StreamSource) -> Input:
         closure, relations = self.closure, self.draft.catalog.relations
@@ -152,12 +158,18 @@ class Fills:
         table = replace(relations.get(planned.name, planned), columns=closure.columns(name))
         return self.inputs.read(table, source, kind)
 
-    def _tap(self, input: Input, origin: Origin, model: Model, fill: Fill) -> None:
-        closure, source, columns = self.closure, self.draft.graph.sources[input.source], input.columns
-        if isinstance(source, AdoptedSource) and input.kind == "adopted" and not self.inputs.is_tapped(input):
+    def _tap(self, source: StreamSource, origin: Origin, model: Model, fill: Fill) -> None:
+        closure, table = self.closure, self.closure.final(origin.name)
+        columns = closure.columns(origin.name)
+        if (
+            isinstance(source, AdoptedSource)
+            and origin.name == source.name
+            and not self.inputs.is_tapped(table)
+        ):
             columns = tuple(self.draft.layout.adopted_columns(source, self._queries_on(source)))
-        tap = self.inputs.tap(input, closure.stream(origin.name), columns, replace(fill, ordered=True))
-        if input.snapshot is None:
+        stream = closure.stream(origin.name)
+        tap = self.inputs.tap(table, source.name, stream, columns, replace(fill, ordered=True))
+        if not tap.is_exact:
             select = origin.select(closure, model, closure.after, self.ddl.name(tap.spool))
             insert = self._insert(model, select, closure.final(model.name))
             self.inputs.after_switch.append(Statement(insert, guard=tap.spool, file=model.file))
@@ -209,6 +221,7 @@ class Fills:
                 and read.storage
                 and read.storage.collapses
                 and read.name not in self._merged
+                and not ((division := self.windows[read.name].division) and division.span is None)
             ):
                 self._merged.add(read.name)
                 self.step.fill.append(
@@ -219,37 +232,37 @@ class Fills:
 
     def _describe(self) -> None:
         draft = self.draft
-        groups: dict[tuple[str, str, int | None], list[str]] = {}
-        tops: dict[str, tuple[str, str, int | None]] = {}
+        groups: dict[tuple[str, str, Span], list[str]] = {}
+        tops: dict[str, tuple[str, str, Span]] = {}
         for model in self.closure.tables:
-            if isinstance(draft.graph.sources[model.source or ""], StreamSource):
-                origin = self.origins[model.name].name if model.name in self.origins else model.driving or ""
-                tops[model.name] = tops.get(origin) or (
-                    origin,
-                    model.source or "",
-                    self.windows[model.name].since,
-                )
-                groups.setdefault(tops[model.name], []).append(model.name)
-        for (name, source, since), models in groups.items():
-            table = self.closure.final(name)
-            arrivals = draft.catalog.arrivals_at(source)
-            rows = arrivals.rows if name == source else draft.catalog.relations[table].rows or 0
-            if since is not None:
-                rows = min(rows, arrivals.rows - arrivals.held_before(since))
-            obstacle = draft.why_inexact(source)
-            guarantee: Delivery = "at_least_once" if obstacle else "exactly_once"
-            draft.replays.append(
-                ReplaySummary(table, source, rows, tuple(models), guarantee, obstacle or EXACT, since)
-            )
-            if obstacle and draft.graph.settings.delivery == "exactly_once":
+            if model.name not in self.origins:
+                continue
+            source, window = model.source or "", self.windows[model.name]
+            if (obstacle := draft.why_inexact(source)) and draft.graph.settings.delivery == "exactly_once":
                 draft.refuse(
                     f"A rebuild from `{source}` cannot be exact: {obstacle}.",
                     'To let a few rows count twice, set `delivery.require = "at_least_once"`.',
                 )
+            if span := window.division.span if window.division else Span(window.since):
+                is_head = self._heads[model.name] == model.name
+                origin = self.origins[model.name].name if is_head else model.driving or ""
+                tops[model.name] = tops.get(origin) or (origin, source, span)
+                groups.setdefault(tops[model.name], []).append(model.name)
+            elif obstacle:
+                draft.warnings.append(f"A few rows may count twice in {model.name}: {obstacle}.")
+        for (name, source, span), models in groups.items():
+            obstacle = draft.why_inexact(source)
+            guarantee: Delivery = "at_least_once" if obstacle else "exactly_once"
+            rows, table = self._rows_read(name, source, span), self.closure.final(name)
+            draft.replays.append(
+                ReplaySummary(table, source, rows, tuple(models), guarantee, obstacle or EXACT, *span)
+            )
 
-
-def _keeps_last_row(storage: Storage | None) -> bool:
-    if storage is None:
-        return False
-    versionless = storage.family == "ReplacingMergeTree" and not storage.engine.partition("(")[2].strip(" )")
-    return versionless or storage.family in ("CollapsingMergeTree", "CoalescingMergeTree")
+    def _rows_read(self, name: str, source: str, span: Span) -> int:
+        """An estimate where a span is given, since that refers to the time of the model's rows."""
+        arrivals, table = self.draft.catalog.arrivals_at(source), self.closure.present_table(name)
+        rows = (table.rows or 0) if table else arrivals.rows
+        if span == Span():
+            return rows
+        before_end = arrivals.rows if span.end is None else arrivals.held_before(span.end)
+        return min(rows, before_end - (0 if span.start is None else arrivals.held_before(span.start)))

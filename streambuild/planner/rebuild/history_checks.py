@@ -1,55 +1,101 @@
 """Decides which tables of a closure to prove, and whether the plan can afford to do so before the build."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 
 from streambuild.catalog import Definition, Relation
 from streambuild.compiler.graph import Model
-from streambuild.planner.operations.proofs import Recount, Unit
+from streambuild.planner.history.choices import Choice
+from streambuild.planner.history.sameness import expires_no_later
+from streambuild.planner.operations.proofs import Proof, Recount, Unit
 from streambuild.planner.plan import EarlyProof, Gate
 from streambuild.planner.rebuild.closure import Closure
-from streambuild.planner.rebuild.origins import Origin
+from streambuild.planner.rebuild.origins import MULTIPLIES_ROWS, Origin, new_rows
 from streambuild.planner.rebuild.proofs import Successor, prove_model, prove_taken_over
 from streambuild.planner.repeats import WRITERS_SETTING, may_repeat
 from streambuild.planner.steps import StepDraft
 from streambuild.project.sources import AdoptedSource
-from streambuild.sql.query import subquery
 
 # A source of up to this many rows is recomputed by every plan.
 CHEAP_ROWS = 100_000
-_MULTIPLIES_ROWS = re.compile(r"(?i)join|union")
 
 
 class HistoryChecks:
-    def __init__(self, closure: Closure, step: StepDraft, origins: Mapping[str, Origin]) -> None:
+    def __init__(
+        self, closure: Closure, step: StepDraft, origins: Mapping[str, Origin], choices: Mapping[str, Choice]
+    ) -> None:
         self.closure = closure
         self.draft = closure.draft
         self.step = step
         self.origins = origins
+        self.choices = choices
 
-    def replace_own(self, model: Model, live: Relation, wanted: Definition) -> None:
-        built, shadow = live.definition, self.closure.shadow(model.name)
-        successor = Successor(self.closure.during(model.name), wanted) if model.storage else None
+    def replace_own(self, model: Model, live: Relation, wanted: Definition, only: str | None = None) -> None:
+        """`only` is a condition for the rows that are recomputed, if some are kept."""
+        closure, layout = self.closure, self.draft.layout
+        built, shadow = live.definition, closure.shadow(model.name)
+        successor = Successor(closure.during(model.name), wanted) if model.storage else None
         read = {origin.name for origin in self.origins.values()}
 
         def outlasts(parent: str) -> bool:
-            return parent in self.closure.models or parent in read or model.driving != built.driving
+            if parent in closure.keeping:
+                return parent in read and not self._expires_more(parent)
+            return parent in closure.models or parent in read or model.driving != built.driving
 
-        if (proof := prove_model(self.draft.layout, live, successor, outlasts)) is None:
+        origin = self.origins[model.name].name if model.name in self.origins else ""
+        parent = closure.present_table(origin)
+        reads = [parent.name] if parent and not self._expires_more(origin) else []
+        if (proof := prove_model(layout, live, successor, outlasts, reads, only)) is None:
             return
         proof = replace(proof, settings=model.replay_settings)
         self.step.proofs.append(proof)
         is_exact = proof.units == (Unit("row"),) and not (proof.doubt or live.has_ttl or wanted.since)
         if is_exact and successor and model.source in self.step.holds:
             self.step.recounts.append(Recount(proof, shadow))
-        if self.is_worth_an_early_proof(live):
-            self.draft.proofs.append(EarlyProof(proof))
+        # A survey has judged the rows that are recomputed.
+        if only is None and self.is_worth_an_early_proof(live):
+            self.draft.proofs.append(EarlyProof(proof, gate=self.gate_for(model)))
+
+    def _expires_more(self, name: str) -> bool:
+        model, table = self.closure.models.get(name), self.closure.present_table(name)
+        old = table.built.storage if table and table.built else None
+        return bool(model and model.storage and old and not expires_no_later(model.storage, old))
+
+    def keep_as_is(self, model: Model, live: Relation) -> None:
+        """Where it costs next to nothing, makes sure that no row is added by hand during the build."""
+        assert model.storage
+        if model.storage.collapses or model.storage.ttl or model.source not in self.step.holds:
+            return
+        count = "SELECT 'all' AS bucket, [count()] AS numbers FROM {}".format
+        proof = Proof(
+            model=model.name,
+            table=live.name,
+            held=count(self.draft.ddl.name(live.name)),
+            units=(Unit("row"),),
+            successor=count(self.closure.during(model.name)),
+            successor_is_alike=True,
+            lack="were added during this build, and not through its view",
+        )
+        self.step.proofs.append(proof)
+        self.step.recounts.append(Recount(proof, self.closure.shadow(model.name)))
+
+    def gate_for(self, model: Model, loss: str = "") -> Gate:
+        """The history gate, with what to do instead of losing the rows."""
+        obstacle = self.choices[model.name].obstacle
+        if model.storage is None or obstacle:
+            why = f" None can be kept, because {obstacle.message}." if obstacle else ""
+            return Gate("history_loss", model.name, loss + why)
+        if self.choices[model.name].history == "replay" and model.name not in self.closure.keeping:
+            return Gate("history_loss", model.name, loss, can_keep=True)
+        why = "It has no time column, so only --forward-only can keep them."
+        return Gate(
+            "history_loss", model.name, loss if model.name in self.closure.keeping else f"{loss} {why}"
+        )
 
     def is_worth_an_early_proof(self, live: Relation) -> bool:
         """It costs a pass over the source. So that must be small, or the table suspiciously large."""
         held = self.draft.catalog.arrivals_at(live.definition.source).rows
-        has_too_many = (live.rows or 0) > held and not _MULTIPLIES_ROWS.search(live.definition.query)
+        has_too_many = (live.rows or 0) > held and not MULTIPLIES_ROWS.search(live.definition.query)
         return held <= CHEAP_ROWS or has_too_many
 
     def take_over(self, model: Model, old: Relation, wanted: Definition) -> None:
@@ -59,10 +105,13 @@ class HistoryChecks:
                 self.draft.gates.append(Gate("history_loss", model.name, message))
             return
         successor = Successor(self.closure.during(model.name), wanted)
-        if proof := prove_taken_over(self.draft.layout, old, successor, self._new_rows(model)):
+        if proof := prove_taken_over(
+            self.draft.layout, old, successor, new_rows(self.closure, model, self.origins)
+        ):
             proof = replace(proof, model=model.name, settings=model.replay_settings)
             self.step.proofs.append(replace(proof, recomputations=()))
-            self.draft.proofs += [EarlyProof(proof)] * bool(proof.recomputations)
+            if proof.recomputations and model.name not in self.closure.keeping:
+                self.draft.proofs.append(EarlyProof(proof, gate=self.gate_for(model)))
 
     def compare_with_parent(self, model: Model, skipped: int) -> None:
         """Says so if a model gets less history than the live table that drives it holds."""
@@ -104,20 +153,3 @@ class HistoryChecks:
                 )
             else:
                 draft.notes.append(rule)
-
-    def _new_rows(self, model: Model) -> str | None:
-        """The new SQL over live tables. None if it joins a table that this build has yet to fill."""
-        closure = self.closure
-        joined = {reference.name for reference in model.query.references if reference.ref_type}
-        if (
-            not joined.isdisjoint({*closure.models, *closure.source_stand_ins})
-            or model.driving in closure.source_stand_ins
-        ):
-            return None
-        if parent := closure.models.get(model.driving or ""):
-            rows = self._new_rows(parent)
-            return rows and subquery(closure.render(model.query, closure.after, rows))
-        origin = self.origins.get(model.name) or Origin(model.driving or "", ())
-        is_there = self.draft.catalog.has(closure.final(origin.name))
-        rows = closure.after(origin.name) if is_there else closure.before(origin.name)
-        return subquery(origin.select(closure, model, closure.after, rows))

@@ -24,6 +24,10 @@ def skipped_rows(
         if window.seeded:
             recent = arrivals.missing(window.since) if origin == model.source else 0
             skipped[model.name] = max(draft.layout.live[model.name].definition.skipped, recent)
+        elif window.division:
+            old = draft.layout.table_to_keep(model)
+            built = old.built if old else None
+            skipped[model.name] = built.skipped if built else arrivals.missing()
         elif window.since is not None:
             skipped[model.name] = arrivals.missing() + arrivals.held_before(window.since)
         elif origin == model.source:

@@ -59,7 +59,8 @@ class Inputs:
         if found.snapshot:
             self._refuse_patches(table)
             step.prepare.append(Statement(self.ddl.create_snapshot(found.snapshot, table)))
-            (step.fill if kind == "shadow" else split.in_hold).append(self._snapshot(found, found.snapshot))
+            snapshot = Snapshot(found, self.attach(table.name, found.snapshot))
+            (step.fill if kind == "shadow" else split.in_hold).append(snapshot)
             step.snapshotted += [table.name] * (table.name in draft.catalog.relations)
         elif kind != "shadow":
             split.after_hold.append(AwaitUntapped(found, self._flush(table)))
@@ -68,15 +69,15 @@ class Inputs:
             self._complete_tally(found, source, split)
         return found
 
-    def is_tapped(self, input: Input) -> bool:
-        return input.table in self._taps
+    def is_tapped(self, table: str) -> bool:
+        return table in self._taps
 
-    def tap(self, input: Input, stream: str, columns: Sequence[Column], fill: Fill) -> Tap:
-        """Has `fill` get the rows that pass the table `stream` after the snapshot of its input."""
+    def tap(self, table: str, source: str, stream: str, columns: Sequence[Column], fill: Fill) -> Tap:
+        """Has `fill` get the rows that reach `table` after the first hold. They pass the table `stream`."""
         step = self.step
-        if not self.is_tapped(input):
-            self._taps[input.table] = self._create_tap(input, stream, columns)
-        tap = self._taps[input.table]
+        if not self.is_tapped(table):
+            self._taps[table] = self._create_tap(table, source, stream, columns)
+        tap = self._taps[table]
         spool = step.spools[tap.spool]
         step.spools[tap.spool] = replace(spool, fills=(*spool.fills, fill))
         return tap
@@ -85,8 +86,8 @@ class Inputs:
         """Call once every input is known."""
         for source, split in self.step.splits.items():
             if source in self.step.holds and source in self.step.consumers:
-                tapped = (tap.input for tap in self._taps.values() if tap.input.source == source)
-                replays_a_model = any(input.kind == "model" for input in tapped)
+                read = (input for input in self._inputs.values() if input.source == source)
+                replays_a_model = any(input.kind == "model" and self.is_tapped(input.table) for input in read)
                 split.in_hold.insert(
                     0, LeaveOutStalledBatch(source, replays_a_model, names.raw(source) in self._inputs)
                 )
@@ -98,14 +99,14 @@ class Inputs:
                 f"Run: {self.ddl.alter(table.name, 'APPLY PATCHES')}",
             )
 
-    def _snapshot(self, input: Input, snapshot: str) -> Snapshot:
+    def attach(self, table: str, to: str) -> Statement | Deferred:
+        """Links all parts of a table into another."""
+
         def attach(partition: str) -> str:
-            return self.ddl.alter(snapshot, f"ATTACH PARTITION {partition} FROM {self.ddl.name(input.table)}")
+            return self.ddl.alter(to, f"ATTACH PARTITION {partition} FROM {self.ddl.name(table)}")
 
         by_partition = self.draft.catalog.version < FIRST_VERSION_WITH_ATTACH_ALL
-        return Snapshot(
-            input, Deferred("each partition", attach) if by_partition else Statement(attach("ALL"))
-        )
+        return Deferred("each partition", attach) if by_partition else Statement(attach("ALL"))
 
     def _flush(self, table: Relation) -> Statement | None:
         if table.engine == "Distributed":
@@ -151,27 +152,34 @@ class Inputs:
             )
         )
 
-    def _create_tap(self, input: Input, stream: str, columns: Sequence[Column]) -> Tap:
+    def _create_tap(self, table: str, source: str, stream: str, columns: Sequence[Column]) -> Tap:
         draft, step, ddl = self.draft, self.step, self.ddl
         view, spool, batch = (
             draft.work(purpose, str(len(self._taps))) for purpose in ("tap", "spool", "batch")
         )
+        is_exact = not draft.why_inexact(source)
         # Parts cannot be moved safely while another replica may still be sending them.
         can_move = draft.catalog.replicas == 1 and not draft.catalog.cloud
-        for table in [spool, batch] if can_move else [spool]:
-            step.prepare.append(Statement(ddl.create_table(table, columns, Storage())))
+        for name in [spool, batch] if can_move else [spool]:
+            step.prepare.append(Statement(ddl.create_table(name, columns, Storage())))
         step.spools[spool] = Spool(
             table=spool,
             tap=view,
-            is_exact=input.snapshot is not None,
+            is_exact=is_exact,
             batch=batch if can_move else None,
             move=Statement(ddl.alter(spool, f"MOVE PARTITION tuple() TO TABLE {ddl.name(batch)}")),
             empty=Statement(f"TRUNCATE TABLE {ddl.name(batch)}"),
         )
         select = f"SELECT {column_list(column.name for column in columns)} FROM {ddl.name(stream)}"
-        tap = Tap(input=input, spool=spool, create=Statement(ddl.create_feed(view, spool, select)))
-        step.splits[input.source].in_hold.append(tap)
-        if input.snapshot is None:
+        tap = Tap(
+            table=table,
+            source=source,
+            is_exact=is_exact,
+            spool=spool,
+            create=Statement(ddl.create_feed(view, spool, select)),
+        )
+        step.splits.setdefault(source, Split()).in_hold.append(tap)
+        if not is_exact:
             self.after_switch.append(draft.drop_view(view))
             if ddl.replicated:
                 self.after_switch.append(Statement(ddl.system("SYNC REPLICA", spool), guard=spool))

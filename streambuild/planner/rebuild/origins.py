@@ -1,16 +1,22 @@
 """Finds the nearest table from which a model's history can be recomputed."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from streambuild.catalog import Relation
+from streambuild.catalog import Relation, Storage
 from streambuild.compiler.graph import Model
 from streambuild.errors import Diagnostic, Refused
+from streambuild.planner.history.sameness import gives_same_rows
+from streambuild.planner.layout import Layout
 from streambuild.planner.rebuild.closure import Closure, Naming
 from streambuild.planner.rebuild.windows import Window, carries_time
 from streambuild.project.source_tables import time_column
+from streambuild.sql.engines import retention_seconds
 from streambuild.sql.query import Query, subquery
 from streambuild.sql.references import parse_query
+
+MULTIPLIES_ROWS = re.compile(r"(?i)join|union")
 
 
 @dataclass(frozen=True)
@@ -35,18 +41,23 @@ def keeps_emitted_rows(model: Model) -> bool:
     )
 
 
-def find_origin(closure: Closure, model: Model, windows: Mapping[str, Window]) -> Origin:
+def find_origin(
+    closure: Closure, model: Model, windows: Mapping[str, Window], origins: Mapping[str, Origin]
+) -> Origin:
+    """`origins` are those of the models before it."""
     graph, layout = closure.draft.graph, closure.draft.layout
     window = windows[model.name]
     column = time_column(graph.sources[model.source or ""])
     path: list[Query] = []
     name = model.driving or ""
+    if window.division and window.division.span is None:
+        return Origin(name, ())
     while name not in graph.sources:
         if parent := closure.models.get(name):
-            covers = not windows[name].drops_history
+            is_whole = keeps_emitted_rows(parent) or _will_outlast_source(closure, parent, windows, origins)
             if (
-                keeps_emitted_rows(parent)
-                and covers
+                is_whole
+                and not windows[name].drops_history
                 and (window.since is None or _is_timed(closure, name, column))
             ):
                 break
@@ -55,7 +66,8 @@ def find_origin(closure: Closure, model: Model, windows: Mapping[str, Window]) -
             live = layout.live.get(name)
             if live is None or live.definition.source != model.source:
                 raise _stale_parent(model)
-            if _is_anchor(closure, live) and (window.since is None or carries_time(layout, name, column)):
+            is_whole = _is_anchor(closure, live) or outlasts_source(layout, live, live.definition.storage)
+            if is_whole and (window.since is None or carries_time(layout, name, column)):
                 break
             query, name = parse_query(live.definition.query), live.definition.driving or ""
             if any(
@@ -64,6 +76,71 @@ def find_origin(closure: Closure, model: Model, windows: Mapping[str, Window]) -
                 raise _stale_parent(model)
         path.append(query)
     return Origin(name, tuple(reversed(path)))
+
+
+def find_origins(closure: Closure, windows: Mapping[str, Window]) -> dict[str, Origin]:
+    """For each streamed table that has a window so far."""
+    origins: dict[str, Origin] = {}
+    for model in closure.tables:
+        if model.name in windows and closure.draft.graph.sources[model.source or ""].is_stream:
+            origins[model.name] = find_origin(closure, model, windows, origins)
+    return origins
+
+
+def outlasts_source(layout: Layout, live: Relation, storage: Storage | None) -> bool:
+    """Whether a model's table holds history that its source does not, and keeps it under `storage`."""
+    built, arrivals = live.definition, layout.catalog.arrivals_at(live.definition.source)
+    model = layout.graph.models.get(live.marked.name)
+    is_sound = not (built.gap or built.windowed or layout.may_have_gap(live))
+    if not (is_sound and live.rows and _may_feed(layout, model, storage, built.source)):
+        return False
+    has_more = live.rows > arrivals.rows and not MULTIPLIES_ROWS.search(built.query)
+    # After a stall or a repeated insert, the rows that it has more of are copies.
+    has_copies = arrivals.stalled_by or arrivals.redelivered or arrivals.repeats_since(built)
+    return built.beyond_source or arrivals.gone_since(built) > 0 or (has_more and not has_copies)
+
+
+def new_rows(closure: Closure, model: Model, origins: Mapping[str, Origin]) -> str | None:
+    """The new SQL over live tables. None if it joins a table that this build has yet to fill."""
+    joined = {reference.name for reference in model.query.references if reference.ref_type}
+    if (
+        not joined.isdisjoint({*closure.models, *closure.source_stand_ins})
+        or model.driving in closure.source_stand_ins
+    ):
+        return None
+    if parent := closure.models.get(model.driving or ""):
+        rows = new_rows(closure, parent, origins)
+        return rows and subquery(closure.render(model.query, closure.after, rows))
+    origin = origins.get(model.name) or Origin(model.driving or "", ())
+    is_there = closure.draft.catalog.has(closure.final(origin.name))
+    rows = closure.after(origin.name) if is_there else closure.before(origin.name)
+    return subquery(origin.select(closure, model, closure.after, rows))
+
+
+def _will_outlast_source(
+    closure: Closure, model: Model, windows: Mapping[str, Window], origins: Mapping[str, Origin]
+) -> bool:
+    layout = closure.draft.layout
+    if not _may_feed(layout, model, model.storage, model.source):
+        return False
+    old = layout.table_to_keep(model)
+    if old and windows[model.name].division:
+        is_unedited = old.built and gives_same_rows(layout.graph, model, old.built)
+        is_bounded = windows[model.name].seeded
+        return not (is_unedited or is_bounded) or outlasts_source(layout, old, model.storage)
+    name = origins[model.name].name
+    if parent := closure.models.get(name):
+        return _will_outlast_source(closure, parent, windows, origins)
+    live = layout.live.get(name)
+    return bool(live and outlasts_source(layout, live, live.definition.storage))
+
+
+def _may_feed(layout: Layout, model: Model | None, storage: Storage | None, source: str | None) -> bool:
+    """Whether children may be filled from such a table. Not if its TTL is shorter than the source's reach."""
+    if not (storage and storage.family.endswith("MergeTree")) or (model and model.replay_anchor == "never"):
+        return False
+    span, held = retention_seconds(storage.ttl), layout.catalog.arrivals_at(source).held
+    return not (span and held) or layout.catalog.now - span <= min(held) * 3600
 
 
 def _is_anchor(closure: Closure, live: Relation) -> bool:

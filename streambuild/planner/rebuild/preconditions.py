@@ -9,6 +9,7 @@ from streambuild.compiler.hazards import why_engine_is_refused
 from streambuild.errors import did_you_mean
 from streambuild.planner.difference import column_changes
 from streambuild.planner.draft import Draft
+from streambuild.planner.history.keeping import can_link
 from streambuild.planner.rebuild.scope import Scope
 from streambuild.planner.sources.kinds import planner_of
 
@@ -20,11 +21,11 @@ def check_preconditions(draft: Draft, scope: Scope, shards: int) -> None:
     models = [draft.graph.models[name] for name in scope.models]
     _check_server(draft, shards)
     _check_size(draft, models)
-    _check_disk(draft, models)
+    _check_disk(draft, [model for model in models if not _only_links(draft, model, scope)])
     for name in scope.sources:
         planner_of(draft.graph.sources[name]).check_preconditions(draft, shards)
     for model in models:
-        _check_mode(draft, model)
+        _check_mode(draft, model, scope)
         _check_schema_policy(draft, model)
         _check_replicated_engine(draft, model)
         if reason := model.storage and why_engine_is_refused(model.storage):
@@ -91,6 +92,11 @@ def _check_size(draft: Draft, models: list[Model]) -> None:
         )
 
 
+def _only_links(draft: Draft, model: Model, scope: Scope) -> bool:
+    table = draft.layout.table_to_keep(model)
+    return bool(table and scope.choices[model.name].keeps_all and can_link(draft.layout, model, table))
+
+
 def _check_disk(draft: Draft, models: list[Model]) -> None:
     """A rebuilt table is taken to be as large as the live one. For a new one, only a warning is justified."""
     live, free = draft.layout.live, draft.catalog.free_bytes
@@ -106,24 +112,20 @@ def _check_disk(draft: Draft, models: list[Model]) -> None:
             draft.warnings.append(message)
 
 
-def _check_mode(draft: Draft, model: Model) -> None:
-    live = draft.layout.live.get(model.name)
-    holder = draft.catalog.relations.get(model.relation)
-    if holder and draft.owns(holder) and holder.marked.role == "model":
-        live = holder
-    if live and (built := "virtual" if live.marked.deployment else "direct") != model.mode:
-        draft.refuse(
-            f"`{model.name}` is now {model.mode}, but {live.definition.relation} was built {built}.",
-            "Move it in two steps: "
-            f"`streambuild destroy --select pipeline:{live.definition.pipeline}`, then build. "
-            "Only the history that the source still holds comes back. To keep readers served meanwhile, "
-            "build the models under new names instead.",
-            model.file,
-        )
+def _check_mode(draft: Draft, model: Model, scope: Scope) -> None:
+    """A table cannot be fed from one of the other mode, so a model moves together with its inputs."""
+    for name in model.inputs:
+        live = draft.layout.live.get(name)
+        if live and name not in scope.models and bool(live.marked.deployment) != (model.mode == "virtual"):
+            draft.refuse(
+                f"`{model.name}` is now {model.mode}, but `{name}`, which it reads, has not moved yet.",
+                f"Move them together: --select +{model.name}",
+                model.file,
+            )
 
 
 def _check_schema_policy(draft: Draft, model: Model) -> None:
-    pipeline, live = draft.graph.pipelines[model.pipeline], draft.layout.live.get(model.name)
+    pipeline, live = draft.graph.pipelines[model.pipeline], draft.layout.live_of(model)
     if live is None or pipeline.schema_policy == "allow_all":
         return
     verbs = {"added": "adds", "removed": "removes", "retyped": "retypes"}

@@ -4,12 +4,13 @@ The live SQL is used because a new WHERE drops rows on purpose. A table that is 
 new SQL stands in for it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from streambuild.catalog import Definition, Relation, Storage
+from streambuild.catalog import Column, Definition, Relation, Storage
 from streambuild.compiler.repeatability import Repeatability
+from streambuild.planner.history.sameness import has_same_keys
 from streambuild.planner.layout import Layout
 from streambuild.planner.operations.proofs import Proof, Unit
 from streambuild.planner.recomputation import CannotJudge, Recomputation, recomputations
@@ -18,6 +19,7 @@ from streambuild.sql.column_types import base_type
 from streambuild.sql.engines import expiry_condition
 from streambuild.sql.expressions import column_names
 from streambuild.sql.merging import shape_of
+from streambuild.sql.query import Query
 from streambuild.sql.quoting import identifier
 from streambuild.sql.references import parse_query
 
@@ -53,18 +55,85 @@ class _Measure:
 
 
 def prove_model(
-    layout: Layout, live: Relation, successor: Successor | None, may_start_at: Callable[[str], bool]
+    layout: Layout,
+    live: Relation,
+    successor: Successor | None,
+    may_start_at: Callable[[str], bool],
+    reads: Collection[str] = (),
+    only: str | None = None,
 ) -> Proof | None:
-    """None where nothing can be shown. `may_start_at` tells which models' rows outlast the change."""
+    """None where nothing can be shown.
+
+    `may_start_at` tells which models' rows outlast the change, and `reads` are the tables that the successor
+    is filled from. `only` is a condition for the rows to prove.
+    """
     built = live.definition
     if not (live.rows and built.storage):
         return None
     with suppress(CannotJudge):
-        return _prove(recomputations(layout, live, may_start_at), successor)
+        return _prove(recomputations(layout, live, may_start_at, reads), successor, only)
     return None
 
 
-def _prove(ways: Sequence[Recomputation], successor: Successor | None) -> Proof | None:
+def prove_kept(layout: Layout, live: Relation, successor: Successor, only: str | None = None) -> Proof | None:
+    """Shows that the successor has the rows which it was to keep, and that nobody has added any since."""
+    built, wanted = live.definition, successor.definition
+    assert built.storage and wanted.storage
+    if not has_same_keys(built.storage, wanted.storage) and wanted.storage.collapses:
+        return None
+    proof = prove_model(layout, live, successor, lambda _: False, only=only)
+    return proof and replace(
+        proof,
+        recomputations=(),
+        is_thinned=False,
+        lack="its next table lacks",
+        doubt=None if wanted.history == "as_is" else "the new query gives other rows",
+    )
+
+
+def own_numbers(way: Recomputation) -> dict[Unit, str]:
+    storage = way.storage
+    # With such doubts an insert at a time gives other numbers than all at once, so only a period counts.
+    if _artefacts(way):
+        return _PRESENCE
+    return _merged_numbers(way.table, storage, way.queries[-1]) if storage.collapses else _ROWS
+
+
+def foreign_numbers(
+    old: Relation, query: Query, columns: Sequence[Column], storage: Storage
+) -> tuple[dict[Unit, str], list[str]]:
+    """What can be compared between a table and a model that takes it over, and the times that both have."""
+    repeatability = Repeatability(query)
+    types = {column.name: base_type(column.type) for column in old.columns}
+    shared = [
+        column for column in columns if column.name in types and column.name not in repeatability.unrepeatable
+    ]
+    keys = ", ".join((*storage.order_by, storage.partition_by or ""))
+    numbers, candidates = _ROWS, shared
+    if storage.collapses and column_names(keys) <= {column.name for column in shared}:
+        like_old = Relation(
+            name=old.name,
+            engine=old.engine,
+            columns=tuple(shared),
+            sorting_key=", ".join(storage.order_by),
+            partition_key=storage.partition_by or "",
+        )
+        numbers = _merged_numbers(like_old, storage, repeatability)
+        candidates = [column for column in shared if column.name in column_names(keys)]
+    return numbers, [
+        column.name
+        for column in candidates
+        if base_type(column.type).startswith("Date")
+        and types[column.name].startswith("Date")
+        and column.name not in repeatability.aggregated
+    ]
+
+
+def _artefacts(way: Recomputation) -> set[str]:
+    return set(way.doubts()) - set(way.changing_inputs())
+
+
+def _prove(ways: Sequence[Recomputation], successor: Successor | None, only: str | None) -> Proof | None:
     nearest, layout, live = ways[0], ways[0].layout, ways[0].table
     built, wanted = live.definition, successor.definition if successor else None
     # Rows from before these moments were or will be copied, not computed.
@@ -80,9 +149,8 @@ def _prove(ways: Sequence[Recomputation], successor: Successor | None) -> Proof 
     explanations = [reason for way in ways for reason in way.changing_inputs()]
     if layout.catalog.arrivals_at(built.source).repeats_since(built):
         explanations.append(f"{built.source} has taken in rows twice")
-    artefacts = set(nearest.doubts()) - set(explanations)
-    # Those are reasons why an insert at a time gives other numbers than all at once, so only a period counts.
-    numbers = _PRESENCE if artefacts else _numbers(live, nearest.queries[-1])
+    conditions += [only] if only else []
+    numbers = own_numbers(nearest)
     measure = _Measure(
         nearest.bucketing.sql if nearest.has_steady_buckets else _WHOLE_TABLE, numbers, conditions
     )
@@ -93,14 +161,16 @@ def _prove(ways: Sequence[Recomputation], successor: Successor | None) -> Proof 
         units=tuple(numbers),
         successor=measure.of(successor.table) if successor else None,
         successor_is_alike=bool(
-            wanted and (wanted.fingerprint, wanted.source) == (built.fingerprint, built.source)
+            wanted
+            and (
+                wanted.history == "as_is"
+                or (wanted.fingerprint, wanted.source) == (built.fingerprint, built.source)
+            )
         ),
-        recomputations=tuple(
-            measure.of(way.select(way.queries[-1].query, first_landings=False)) for way in ways
-        ),
+        recomputations=tuple(measure.of(select) for way in ways for select in way.selects()),
         lack=f"its SQL does not give from what {built.source} holds now",
         doubt=next(iter(explanations), None),
-        is_thinned=not (live.looks_whole or live.has_ttl or built.since or built.gap or artefacts),
+        is_thinned=not (live.looks_whole or live.has_ttl or built.since or built.gap or _artefacts(nearest)),
         source=nearest.source,
     )
 
@@ -110,30 +180,7 @@ def prove_taken_over(layout: Layout, old: Relation, successor: Successor, select
     wanted = successor.definition
     if not old.rows or wanted.storage is None:
         return None
-    query = Repeatability(parse_query(wanted.query))
-    types = {column.name: base_type(column.type) for column in old.columns}
-    shared = [
-        column for column in wanted.columns if column.name in types and column.name not in query.unrepeatable
-    ]
-    keys = ", ".join((*wanted.storage.order_by, wanted.storage.partition_by or ""))
-    numbers, candidates = _ROWS, shared
-    if wanted.storage.collapses and column_names(keys) <= {column.name for column in shared}:
-        like_old = Relation(
-            name=old.name,
-            engine=old.engine,
-            columns=tuple(shared),
-            sorting_key=", ".join(wanted.storage.order_by),
-            partition_key=wanted.storage.partition_by or "",
-        )
-        numbers = _merged_numbers(like_old, wanted.storage, query)
-        candidates = [column for column in shared if column.name in column_names(keys)]
-    times = [
-        column.name
-        for column in candidates
-        if base_type(column.type).startswith("Date")
-        and types[column.name].startswith("Date")
-        and column.name not in query.aggregated
-    ]
+    numbers, times = foreign_numbers(old, parse_query(wanted.query), wanted.columns, wanted.storage)
     # Whole days since 1970, which two columns agree on whatever their time zones.
     bucket = (
         f"ifNull(toString(intDiv(toInt64(toDateTime64({identifier(times[0])}, 0, 'UTC')), 86400)), '')"
@@ -153,12 +200,6 @@ def prove_taken_over(layout: Layout, old: Relation, successor: Successor, select
         lack=f"the model does not give from what {wanted.source} holds now",
         source=source if isinstance(source, StreamSource) else None,
     )
-
-
-def _numbers(live: Relation, query: Repeatability) -> dict[Unit, str]:
-    storage = live.definition.storage
-    assert storage
-    return _merged_numbers(live, storage, query) if storage.collapses else _ROWS
 
 
 def _merged_numbers(table: Relation, storage: Storage, query: Repeatability) -> dict[Unit, str]:

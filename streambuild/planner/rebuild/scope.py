@@ -1,6 +1,6 @@
 """Chooses what a build covers. All shards get the same answer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from streambuild.catalog import Catalog
@@ -9,6 +9,7 @@ from streambuild.compiler.graph import Graph, reachable
 from streambuild.compiler.selectors import select
 from streambuild.errors import Diagnostic, Refused
 from streambuild.planner.difference import find_difference
+from streambuild.planner.history.choices import Choice, choose_histories, idle_models
 from streambuild.planner.layout import Layout
 from streambuild.planner.request import BuildRequest, Outside
 from streambuild.planner.sources.file import reshaped_files
@@ -20,6 +21,9 @@ class Scope:
     # Model to the reason for building it, each after its inputs.
     models: dict[str, str]
     sources: tuple[str, ...]
+    choices: dict[str, Choice]
+    # Unchanged models that were selected, or read one that was, and that go on with their tables.
+    idle: tuple[str, ...] = ()
     # A deployment that already holds the virtual changes.
     already_staged: str | None = None
 
@@ -31,26 +35,42 @@ def choose_scope(graph: Graph, catalogs: Sequence[Catalog], request: BuildReques
     layouts = [Layout(graph, catalog) for catalog in catalogs]
     selected = select(graph, request.select) if request.select else {*graph.models, *graph.sources}
     changed = _changed(graph, layouts, outside)
-    forced = bool(request.select or request.full_refresh or request.start_time)
+    forced = bool(request.select or request.full_refresh or request.start_time or request.end_time)
     reasons = {}
     for name in selected & graph.models.keys():
         if name in changed:
             reasons[name] = changed[name]
         elif not request.changed and (forced or graph.models[name].mode == "direct"):
             reasons[name] = "selected" if request.select else "full rebuild"
+    asked = {
+        name for name in reasons if not request.changed and (forced or graph.models[name].mode == "direct")
+    }
     # Whatever else was selected, a model cannot go on reading a file whose columns change.
     for source in reshaped_files(layouts, outside) & (selected | graph.upstream(reasons)):
-        reasons |= dict.fromkeys(graph.readers.get(source, ()), f"the columns of {source} changed")
+        readers = dict.fromkeys(graph.readers.get(source, ()), f"the columns of {source} changed")
+        reasons, changed, asked = reasons | readers, readers | changed, asked | readers.keys()
     closure = _close(graph, layouts, reasons, request)
     models = {name: changed.get(name) or closure[name] for name in graph.models if name in closure}
-    virtual = {name for name in models if graph.models[name].mode == "virtual"}
+    choices = choose_histories(layouts, models, asked, request)
+    idle = idle_models(layouts, choices, changed)
+    virtual = {
+        name: choice
+        for name, choice in choices.items()
+        if graph.models[name].mode == "virtual" and name not in idle
+    }
     may_reuse = not (request.deployment_id or (forced and not request.changed))
     pruned = set(layouts[0].removed_members if request.prune else ())
     staged = _already_staged(layouts, virtual, pruned) if (virtual or pruned) and may_reuse else None
     needed = selected | graph.upstream(models)
     return Scope(
-        {name: reason for name, reason in models.items() if not (staged and name in virtual)},
+        {
+            name: reason
+            for name, reason in models.items()
+            if name not in idle and not (staged and name in virtual)
+        },
         tuple(name for name in graph.sources if name in needed),
+        choices,
+        tuple(name for name in models if name in idle),
         staged,
     )
 
@@ -72,7 +92,7 @@ def _changed_on(layout: Layout, outside: Outside) -> dict[str, str]:
         if reason := planner_of(source).why_readers_change(layout, outside):
             changed |= dict.fromkeys(graph.readers.get(name, ()), reason)
     for name, model in graph.models.items():
-        if difference := find_difference(layout, model, layout.live.get(name)):
+        if difference := find_difference(layout, model, layout.live_of(model)):
             changed[name] = difference.reason
     return changed
 
@@ -106,12 +126,12 @@ def _close(
         reasons = reasons | dict.fromkeys(absent, "new")
 
 
-def _already_staged(layouts: Sequence[Layout], virtual: set[str], pruned: set[str]) -> str | None:
+def _already_staged(layouts: Sequence[Layout], virtual: Mapping[str, Choice], pruned: set[str]) -> str | None:
     def holds_the_change(layout: Layout, deployment: Deployment) -> bool:
         members = layout.members(deployment)
         active = layout.active_members
         removed = deployment.replaces.keys() - deployment.members.keys() - layout.graph.models.keys()
-        touched = virtual | removed | pruned
+        touched = virtual.keys() | removed | pruned
         return (
             not deployment.promotion
             and pruned.isdisjoint(deployment.members)
@@ -120,6 +140,7 @@ def _already_staged(layouts: Sequence[Layout], virtual: set[str], pruned: set[st
             and not any(
                 find_difference(layout, layout.graph.models[name], members.get(name)) for name in virtual
             )
+            and all(members[name].definition.history == choice.history for name, choice in virtual.items())
         )
 
     for candidate in reversed(layouts[0].deployments):

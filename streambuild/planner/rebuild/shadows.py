@@ -1,26 +1,30 @@
 """Plans one closure: shadows, checks, audits and the switch. Direct and virtual differ only in names."""
 
-from dataclasses import asdict, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
-from streambuild.catalog import Definition, Mark, Relation
+from streambuild.catalog import Column, Definition, Mark, Relation
 from streambuild.catalog.details import FeedDetails
 from streambuild.compiler.graph import Model
 from streambuild.compiler.listing import refresh_schedule
 from streambuild.planner.difference import column_diff, fingerprint, sql_diff
 from streambuild.planner.distributed import plan_distributed
-from streambuild.planner.draft import Draft
+from streambuild.planner.history.costs import check_kept_rows
+from streambuild.planner.history.outline import Outline
+from streambuild.planner.history.records import with_kept_rows
 from streambuild.planner.operations.audits import AuditQuery
 from streambuild.planner.operations.base import Deferred, Statement
 from streambuild.planner.operations.definitions import Shadow
-from streambuild.planner.plan import Action, Change, Gate
+from streambuild.planner.plan import Action, Change
 from streambuild.planner.rebuild.closure import Closure, Naming
 from streambuild.planner.rebuild.fills import Fills
-from streambuild.planner.rebuild.history_checks import HistoryChecks
-from streambuild.planner.rebuild.history_loss import skipped_rows, weigh_loss
+from streambuild.planner.rebuild.history_guard import HistoryGuard
+from streambuild.planner.rebuild.history_loss import skipped_rows
+from streambuild.planner.rebuild.in_place import protection_of
 from streambuild.planner.rebuild.model_checks import check_model
 from streambuild.planner.rebuild.origins import keeps_emitted_rows
-from streambuild.planner.rebuild.windows import Window, choose_windows
+from streambuild.planner.rebuild.windows import Window, choose_windows, with_outline
 from streambuild.planner.repeats import deduplicating
 from streambuild.planner.request import BuildRequest, Outside
 from streambuild.planner.steps import StepDraft
@@ -30,17 +34,28 @@ from streambuild.sql.ddl import Ddl
 
 
 class Rebuild:
-    def __init__(self, closure: Closure, step: StepDraft, request: BuildRequest, outside: Outside) -> None:
+    def __init__(
+        self,
+        closure: Closure,
+        step: StepDraft,
+        request: BuildRequest,
+        outside: Outside,
+        outlines: Mapping[str, Outline],
+    ) -> None:
         self.closure = closure
         self.draft = closure.draft
         self.ddl = closure.draft.ddl
         self.step = step
         self.outside = outside
-        self.windows = choose_windows(self.draft.layout, closure.models.values(), request)
+        self.outlines = outlines
+        usual = choose_windows(self.draft.layout, closure.models.values(), request)
+        self.windows = {
+            name: with_outline(self.draft.layout, model, usual[name], outlines[name])
+            for name, model in closure.models.items()
+        }
+        closure.keeping = {name for name, window in self.windows.items() if window.division}
         self.fills = Fills(closure, step, self.windows)
-        self.checks = HistoryChecks(closure, step, self.fills.origins)
-        # Model to the rows of its source that it would stop reflecting.
-        self.lost: dict[str, int] = {}
+        self.guard = HistoryGuard(self.fills, {name: outline.choice for name, outline in outlines.items()})
         self._marks: dict[str, Mark] = {}
 
     def prepare(self, reasons: dict[str, str]) -> None:
@@ -51,33 +66,38 @@ class Rebuild:
                 closure.shadow(model.name),
                 model.columns,
                 deduplicating(self.draft.layout, model, model.storage),
+                comments=model.column_descriptions,
             )
             step.prepare.append(Statement(create, file=model.file))
         self.draft.hold(step, (model.source for model in closure.tables))
+        for model in closure.tables:
+            if keeping := self.fills.keeping(model):
+                check_kept_rows(self.draft, model, keeping.old, keeping.division)
+        self.draft.stop_if_refused()
         self.fills.plan()
-        self.checks.warn_of_repeats()
+        self.guard.checks.warn_of_repeats()
         skipped = skipped_rows(closure, self.fills.origins, self.windows)
         for model in closure.models.values():
-            live = self.predecessor(model)
+            live = self.draft.layout.predecessor(model)
             mark = self._marks[model.name] = self._mark(model, live, skipped.get(model.name, 0))
             if model.storage:
                 table = closure.shadow(model.name)
                 record = Deferred("its mark", partial(_recomment, self.ddl, table))
-                step.shadows.append(
-                    Shadow(table, self.draft.work("view", model.name), mark, record, model.file)
-                )
+                view = self.draft.work("view", model.name)
+                step.shadows.append(Shadow(table, view, mark, record, model.file, _column_to_cut(mark)))
             else:
                 # Only to have the server accept it on the new tables.
                 view = self.ddl.create_view(
                     closure.shadow(model.name), closure.render(model.query, closure.during)
                 )
                 step.fill.append(Statement(view, file=model.file))
-            self._guard_history(model, live, skipped.get(model.name, 0))
+            assert mark.definition
+            self.guard.protect(model, mark.definition, skipped.get(model.name, 0))
             check_model(closure, model)
             self._record(model, live, reasons[model.name])
 
-    def switch(self) -> None:
-        """Call once the views on the old tables are planned to be dropped."""
+    def switch(self, reconnected: Sequence[Model] = ()) -> None:
+        """Call once the views on the old tables are planned to be dropped. `reconnected` get only a view."""
         closure, draft, switch = self.closure, self.draft, self.step.switch
         switch += [
             draft.swap_in(closure.shadow(model.name), closure.final(model.name)) for model in closure.tables
@@ -88,8 +108,12 @@ class Rebuild:
                     self.ddl.create_view, select=closure.live_select(model), mark=self._marks[model.name]
                 )
                 switch += draft.put(closure.final(model.name), create)
+                switch += draft.describe_columns(closure.final(model.name), model.column_descriptions)
         # Children first, so that no row reaches a table that cannot yet pass it on.
-        switch += [Statement(self.create_feed(model), file=model.file) for model in reversed(closure.tables)]
+        switch += [
+            Statement(self.create_feed(model), file=model.file)
+            for model in reversed([*closure.tables, *reconnected])
+        ]
         switch += self.fills.inputs.after_switch
         for name, mark in self._marks.items():
             if mark.definition and not closure.deployment:
@@ -108,13 +132,6 @@ class Rebuild:
             refresh_schedule(self.draft.graph, model),
         )
 
-    def predecessor(self, model: Model) -> Relation | None:
-        """A renamed model that keeps its relation name succeeds the table of that name."""
-        holder = self.draft.catalog.relations.get(model.relation)
-        if model.mode == "direct" and holder and self.draft.owns(holder) and holder.marked.definition:
-            return holder
-        return self.draft.layout.live.get(model.name)
-
     def _reads(self, model: Model) -> dict[str, str]:
         return {
             name: (self.closure.stream if name == model.driving else self.closure.final)(name)
@@ -124,6 +141,7 @@ class Rebuild:
     def _mark(self, model: Model, live: Relation | None, skipped: int) -> Mark:
         window, lookups = self.windows[model.name], self.outside.lookups
         arrivals = self.draft.catalog.arrivals_at(model.source)
+        origin = self.fills.origins.get(model.name)
         driver = self.draft.graph.sources.get(model.driving or "")
         definition = Definition(
             pipeline=model.pipeline,
@@ -139,7 +157,7 @@ class Rebuild:
             lookups={
                 name: lookups[name].digest for name in model.inputs if name in lookups and model.storage
             },
-            protection=_protection(self.draft, model),
+            protection=protection_of(self.draft, model),
             built_at=self.draft.catalog.now,
             anchor=keeps_emitted_rows(model),
             windowed=window.drops_history or bool(window.seeded and live and live.definition.windowed),
@@ -148,39 +166,33 @@ class Rebuild:
             repeats=arrivals.repeated_rows,
             skipped_since=arrivals.missing(window.since) if window.since else 0,
             gate=self.draft.relay_generation(driver) if isinstance(driver, AdoptedSource) else None,
+            history=self.outlines[model.name].choice.history,
+            backfills=model.backfills,
+            comments=model.column_descriptions,
         )
+        keeping = self.fills.keeping(model)
+        if origin and not (keeping and keeping.division.span is None):
+            definition = self._with_origin(definition, origin.name)
+        if keeping and window.seeded:
+            was_beyond = keeping.old.definition.beyond_source
+            definition = replace(definition, beyond_source=definition.beyond_source or was_beyond)
+        elif keeping:
+            choice = self.outlines[model.name].choice
+            definition = with_kept_rows(definition, model, keeping.old, keeping.division, choice, arrivals)
         return Mark(self.draft.project, "model", model.name, self.closure.deployment, definition)
 
-    def _guard_history(self, model: Model, live: Relation | None, skipped: int) -> None:
-        wanted, taken = self._marks[model.name].definition, self.draft.catalog.relations.get(model.relation)
-        assert wanted
-        if live:
-            self._weigh_history(model, live, skipped)
-        if (old := live or taken) and old.additions:
-            self.draft.warnings.append(
-                f"The new table of {model.name} will lack what was added to {old.name} by hand: "
-                f"{', '.join(old.additions)}."
-            )
-        if model.name in self.lost:
-            return
-        self.checks.compare_with_parent(model, skipped)
-        # A staged table replaces nothing until it is promoted, and is proved then.
-        if live and not self.closure.deployment:
-            self.checks.replace_own(model, live, wanted)
-        elif taken and not (self.closure.deployment or self.draft.owns(taken)):
-            self.checks.take_over(model, taken, wanted)
-
-    def _weigh_history(self, model: Model, live: Relation, skipped: int) -> None:
-        loss = weigh_loss(self.closure, model, live, skipped, self.windows[model.name])
-        if loss is None:
-            return
-        self.lost[model.name], message = loss
-        if self.closure.deployment:
-            self.draft.warnings.append(
-                f"{model.name}: {message} The deployment will not be ready to promote."
-            )
-        else:
-            self.draft.gates.append(Gate("history_loss", model.name, message))
+    def _with_origin(self, definition: Definition, name: str) -> Definition:
+        """A model that is filled from another has that one's past."""
+        live = self.draft.layout.live.get(name)
+        parent = self._marks[name].definition if name in self._marks else live.definition if live else None
+        if parent is None:
+            return definition
+        is_merged = bool(parent.storage and (parent.storage.collapses or parent.storage.ttl))
+        return replace(
+            definition,
+            beyond_source=parent.beyond_source or not parent.anchor,
+            from_merged_rows=parent.from_merged_rows or is_merged,
+        )
 
     def _record(self, model: Model, live: Relation | None, reason: str) -> None:
         taken = self.draft.catalog.relations.get(model.relation)
@@ -201,6 +213,7 @@ class Rebuild:
                 if live and edited
                 else (),
                 replay=window.explanation,
+                history=self.outlines[model.name].describe(window.division),
                 fingerprint=fingerprint(self.draft.graph, model),
             )
         )
@@ -232,30 +245,16 @@ class Rebuild:
         return queries
 
 
-def record_protection(draft: Draft, step: StepDraft, model: Model, live: Relation) -> None:
-    """Keeps an unchanged model's mark up to date, so that its protection outlives the folder."""
-    current = replace(live.definition, pipeline=model.pipeline, protection=_protection(draft, model))
-    if current != live.definition:
-        step.prepare.append(Statement(draft.ddl.remark(live.name, replace(live.marked, definition=current))))
-        if current.pipeline != live.definition.pipeline:
-            draft.protect(relations=[live])
-        reason = "its pipeline and protection are recorded; no rows change"
-        draft.changes.append(
-            Change(
-                action="update",
-                kind=model.kind,
-                name=model.name,
-                relation=live.name,
-                pipeline=model.pipeline,
-                reason=reason,
-            )
-        )
+def _column_to_cut(mark: Mark) -> Column | None:
+    kept = mark.definition.kept if mark.definition else None
+    if (
+        not (mark.definition and kept)
+        or kept.current is None
+        or any(span.end is None for span in kept.current)
+    ):
+        return None
+    return next((column for column in mark.definition.columns if column.name == kept.time_column), None)
 
 
 def _recomment(ddl: Ddl, table: str, comment: str) -> str:
     return ddl.alter(table, f"MODIFY COMMENT {comment}")
-
-
-def _protection(draft: Draft, model: Model) -> dict[str, str] | None:
-    protection = draft.graph.pipelines[model.pipeline].protection
-    return asdict(protection) if protection else None

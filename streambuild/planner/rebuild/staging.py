@@ -9,6 +9,8 @@ from streambuild.planner.operations.audits import Audit
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change
 from streambuild.planner.rebuild.closure import Closure
+from streambuild.planner.rebuild.moves import leaving_members
+from streambuild.planner.rebuild.scope import Scope
 from streambuild.planner.rebuild.shadows import Rebuild
 from streambuild.planner.sources.lookups import swap_in_sources
 from streambuild.planner.steps import StepDraft
@@ -16,14 +18,14 @@ from streambuild.planner.upkeep.removal import dropped
 from streambuild.sql import names
 
 
-def plan_staging(rebuild: Rebuild, auditing: StepDraft, reasons: dict[str, str], prune: bool) -> None:
+def plan_staging(rebuild: Rebuild, auditing: StepDraft, scope: Scope, prune: bool) -> None:
     closure, step, draft = rebuild.closure, rebuild.step, rebuild.draft
     layout, deployment_id = draft.layout, closure.deployment
     assert deployment_id
     _check_names(rebuild.closure)
     _refuse_direct_stalls(closure)
     draft.stop_if_refused()
-    rebuild.prepare(reasons)
+    rebuild.prepare(scope.models)
     # A step of their own, so that the deployment outlasts their failure.
     if audits := rebuild.audits(closure.final):
         outcome = "The deployment stays staged, for you to look into. Nothing after it was built."
@@ -34,30 +36,33 @@ def plan_staging(rebuild: Rebuild, auditing: StepDraft, reasons: dict[str, str],
     active = layout.active_members
     # A model that is gone makes way for one that has taken its name, with or without --prune.
     taken = {model.relation for model in closure.models.values()}
+    former = [live for model in closure.models.values() if (live := layout.live_of(model))]
+    heirs = {model.renamed_from: name for name, model in closure.models.items() if name not in layout.live}
+    leaving = leaving_members(layout, scope.models)
     removed = {
         name: live
         for name, live in layout.removed_members.items()
-        if prune or live.definition.relation in taken
+        if prune or live.definition.relation in taken or name in heirs
     }
     deployment = Deployment(
         id=deployment_id,
         created_at=draft.catalog.now,
-        members={name: relation for name, relation in active.items() if name not in removed}
+        members={name: relation for name, relation in active.items() if name not in (*removed, *leaving)}
         | {name: closure.final(name) for name in closure.models},
         replaces={name: active.get(name, "") for name in (*closure.models, *removed)},
-        lost=rebuild.lost,
+        lost=rebuild.guard.lost,
+        moves={live.name: live.uuid for live in former if not live.marked.deployment},
     )
     step.switch.append(
         Statement(
             draft.ddl.create_record(names.deployment_record(deployment_id), draft.record_mark(deployment))
         )
     )
-    draft.changes += [
-        replace(
-            dropped(live, ""), action="stage", reason="no longer in the project; left out of the deployment"
+    for name, live in removed.items():
+        fate = f"renamed to {heirs[name]}" if name in heirs else "no longer in the project"
+        draft.changes.append(
+            replace(dropped(live, ""), action="stage", reason=f"{fate}; left out of the deployment")
         )
-        for live in removed.values()
-    ]
 
 
 def _check_names(closure: Closure) -> None:

@@ -4,10 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from streambuild.catalog import Relation, Storage, collapses
+from streambuild.catalog.spans import Span
 from streambuild.compiler.graph import Graph, Model
+from streambuild.compiler.time_columns import time_column_of
 from streambuild.planner.difference import column_changes, is_breaking
+from streambuild.planner.history.division import Division, old_values, why_not_split
+from streambuild.planner.history.outline import Outline
 from streambuild.planner.layout import Layout
-from streambuild.planner.request import BuildRequest, parse_start_time
+from streambuild.planner.request import BuildRequest
 from streambuild.project.sources import StreamSource
 from streambuild.sql.engines import engine_ttl, retention_seconds
 from streambuild.sql.lexer import tokenize
@@ -15,7 +19,7 @@ from streambuild.sql.quoting import unquote
 from streambuild.wording import format_duration, format_time
 
 # Time to approve a plan, in which the source's TTL must not reach the window.
-_EXPIRY_MARGIN = 6 * 3600
+EXPIRY_MARGIN = 6 * 3600
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,10 @@ class Window:
     # Older rows are copied from the active table.
     seeded: bool = False
     explanation: str | None = field(default=None, compare=False)
+    # Set if the next table takes over any rows.
+    division: Division | None = None
+    # For a bounded replay of an aggregate: where its division is to start, once a survey has allowed that.
+    bound: int | None = None
 
     @property
     def drops_history(self) -> bool:
@@ -33,8 +41,8 @@ class Window:
 
 def cutoffs(graph: Graph, request: BuildRequest, now: int) -> list[int]:
     """Every moment at which a window of this build may start."""
-    if request.start_time:
-        return [parse_start_time(request.start_time, now)]
+    if (start := request.span(now).start) is not None:
+        return [start]
     policies = {model.replay_policy for model in graph.models.values() if model.mode == "virtual"}
     return sorted(
         {
@@ -47,8 +55,8 @@ def cutoffs(graph: Graph, request: BuildRequest, now: int) -> list[int]:
 
 
 def choose_windows(layout: Layout, models: Iterable[Model], request: BuildRequest) -> dict[str, Window]:
-    """`models` is a closure, each after its inputs."""
-    start = parse_start_time(request.start_time, layout.catalog.now) if request.start_time else None
+    """For the models of a closure, each after its inputs, if they are replayed."""
+    start = request.span(layout.catalog.now).start
     windows: dict[str, Window] = {}
     # Model to why its old rows are no longer right.
     breaking: dict[str, str] = {}
@@ -80,14 +88,32 @@ def choose_windows(layout: Layout, models: Iterable[Model], request: BuildReques
         if model.name not in windows and live:
             obstacle = _why_not_seeded(layout, model, live, column, model.name in timed)
             window = _by_policy(layout, model, breaking.get(model.name), start, request, obstacle)
+            if window.seeded and model.name not in timed:
+                window = Window(explanation=window.explanation, bound=window.since)
             window = _around_stall(layout, source, window)
             parent = layout.live.get(model.driving or "")
             # A parent that has kept all its rows stands in for the source.
             is_anchored = parent and parent.definition.anchor and model.driving not in windows
             if window.seeded and not is_anchored:
                 window = _within_held_rows(layout, source, window, may_move=start is None)
+            if window.seeded:
+                timed_by = next(each for each in model.columns if each.name == column)
+                window = replace(window, division=Division(timed_by, Span(window.since)))
             windows[model.name] = window
     return windows
+
+
+def with_outline(layout: Layout, model: Model, window: Window, outline: Outline) -> Window:
+    """`window` is the one that a replay would have."""
+    if outline.choice.history == "replay" and window.bound is None:
+        return window
+    table = layout.table_to_keep(model)
+    division = outline.division if table and not table.is_view else None
+    if window.bound is None or outline.choice.history != "replay":
+        return Window(division=division)
+    return Window(
+        explanation=window.explanation if division else f"full: {outline.reason}", division=division
+    )
 
 
 def carries_time(layout: Layout, name: str | None, column: str) -> bool:
@@ -145,7 +171,7 @@ def _within_held_rows(layout: Layout, source: StreamSource, window: Window, may_
     if table is None or collapses(table.engine):
         return window
     if span := retention_seconds(engine_ttl(table.engine_full)):
-        since = max(since, catalog.now - span + min(span // 2, _EXPIRY_MARGIN))
+        since = max(since, catalog.now - span + min(span // 2, EXPIRY_MARGIN))
     arrivals = catalog.arrivals_at(source.name)
     # Losses are known by the hour. In the hour of the start, a TTL accounts for them.
     first = -(-since // 3600) if span else since // 3600
@@ -162,18 +188,21 @@ def _within_held_rows(layout: Layout, source: StreamSource, window: Window, may_
 
 
 def _added_columns(model: Model, live: Relation) -> list[str]:
-    old = {column.name for column in live.definition.columns}
+    old = old_values(model, live)
     return [column.name for column in model.columns if column.name not in old]
 
 
 def _why_not_seeded(layout: Layout, model: Model, live: Relation, column: str, timed: bool) -> str | None:
     built = live.definition
-    if model.aggregates:
-        return "an aggregate cannot be split by time"
-    if not timed or not carries_time(layout, model.name, column):
-        return f"it does not carry the source's {column} unchanged"
     engines = {storage.family if storage else "View" for storage in (built.storage, model.storage)}
-    if engines not in ({"MergeTree"}, {"ReplacingMergeTree"}):
+    splittable = [{"MergeTree"}, {"ReplacingMergeTree"}]
+    if model.aggregates:
+        splittable += [{"SummingMergeTree"}, {"AggregatingMergeTree"}]
+        if (own := time_column_of(model)) is None or why_not_split(layout.graph, model, live, own):
+            return "an aggregate cannot be split by time without a time column that stays as it is"
+    elif not timed or not carries_time(layout, model.name, column):
+        return f"it does not carry the source's {column} unchanged"
+    if engines not in splittable:
         return f"rows cannot be split by time or copied with the engine {' and '.join(sorted(engines))}"
     assert built.storage and model.storage
     if model.storage.collapses and _merge_rule(built.storage) != _merge_rule(model.storage):
@@ -183,6 +212,8 @@ def _why_not_seeded(layout: Layout, model: Model, live: Relation, column: str, t
         return f"its TTL reads the new column {min(expiring)}, whose default would expire the copied rows"
     if built.source != model.source:
         return "the active table was built from another source"
+    if not live.marked.deployment:
+        return "its table is a direct one"
     if live.name not in layout.feeds:
         return "the active table has stopped streaming"
     if built.gap or layout.may_have_gap(live):

@@ -1,17 +1,21 @@
 """Plans `destroy`: the selected models go, with every deployment's copy of them. Landed rows stay."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from streambuild.catalog import Catalog
 from streambuild.compiler.graph import Graph
 from streambuild.compiler.selectors import select, split_selectors
 from streambuild.planner.draft import Draft, assemble
-from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change, Gate, Plan
 from streambuild.planner.steps import StepDraft
-from streambuild.planner.upkeep.removal import disconnect_source, drop_models, dropped, fronts_of, lost_with
-from streambuild.sql import names
+from streambuild.planner.upkeep.removal import (
+    disconnect_source,
+    drop_models,
+    dropped,
+    forget_members,
+    fronts_of,
+    lost_with,
+)
 
 
 def plan_destroy(graph: Graph, catalogs: Sequence[Catalog], models: set[str], run_id: str) -> Plan:
@@ -79,7 +83,7 @@ def _plan_shard(draft: Draft, models: set[str]) -> None:
     draft.changes += [dropped(relation, "destroyed") for relation in doomed]
     live = draft.layout.live
     draft.warnings += filter(None, (lost_with(draft, live[name]) for name in sorted(models & live.keys())))
-    _forget_members(draft, step, models)
+    forget_members(draft, step, models)
     for stream in draft.catalog.marked("stream", draft.project):
         if all(reader.marked.name in models for reader in draft.layout.readers_of([stream.name])):
             # The relay goes first, so the source needs no hold; nor could one be released without it.
@@ -91,23 +95,3 @@ def _plan_shard(draft: Draft, models: set[str]) -> None:
             )
             step.switch[:0] = closing.switch[:1]
             step.switch += closing.switch[1:]
-
-
-def _forget_members(draft: Draft, step: StepDraft, models: set[str]) -> None:
-    for deployment in draft.layout.deployments.values():
-        if models.isdisjoint([*deployment.members, *deployment.replaces]):
-            continue
-        record = names.deployment_record(deployment.id)
-        members, replaces = (
-            {model: name for model, name in mapping.items() if model not in models}
-            for mapping in (deployment.members, deployment.replaces)
-        )
-        # Without the active record, an older one would count as active.
-        outranks = deployment is draft.layout.active and any(
-            other.promotion and other.members.keys() - models for other in draft.layout.deployments.values()
-        )
-        if outranks or (members if deployment.promotion else replaces):
-            remaining = replace(deployment, members=members, replaces=replaces)
-            step.switch.append(Statement(draft.ddl.remark(record, draft.record_mark(remaining))))
-        else:
-            step.switch.append(draft.drop_view(record))

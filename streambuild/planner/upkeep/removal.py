@@ -1,6 +1,7 @@
 """Plans the dropping of models and sources, for `--prune`, `destroy` and `janitor` alike."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from streambuild.catalog import Relation, Role
 from streambuild.planner.dependents import refuse_dependents
@@ -74,3 +75,23 @@ def disconnect_source(draft: Draft, step: StepDraft, name: str, reason: str) -> 
     draft.changes.append(
         Change(action="drop", kind="source", name=name, relation=names.feed(name), reason=reason + kept)
     )
+
+
+def forget_members(draft: Draft, step: StepDraft, models: set[str]) -> None:
+    for deployment in draft.layout.deployments.values():
+        if models.isdisjoint([*deployment.members, *deployment.replaces]):
+            continue
+        record = names.deployment_record(deployment.id)
+        members, replaces = (
+            {model: name for model, name in mapping.items() if model not in models}
+            for mapping in (deployment.members, deployment.replaces)
+        )
+        # Without the active record, an older one would count as active.
+        outranks = deployment is draft.layout.active and any(
+            other.promotion and other.members.keys() - models for other in draft.layout.deployments.values()
+        )
+        if outranks or (members if deployment.promotion else replaces):
+            remaining = replace(deployment, members=members, replaces=replaces)
+            step.switch.append(Statement(draft.ddl.remark(record, draft.record_mark(remaining))))
+        else:
+            step.switch.append(draft.drop_view(record))

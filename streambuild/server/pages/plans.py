@@ -103,6 +103,9 @@ def _build(visit: Visit) -> _Action:
         start_time=visit.text("start_time") or None,
         full_refresh=bool(visit.text("full_refresh")),
         prune=bool(visit.text("prune")),
+        keep_history=bool(visit.text("keep_history")),
+        forward_only=bool(visit.text("forward_only")),
+        end_time=visit.text("end_time") or None,
     )
 
     def plan(workspace: Workspace, /, *, writing: bool) -> Plan:

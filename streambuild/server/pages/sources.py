@@ -12,7 +12,7 @@ from streambuild.browsing import traffic
 from streambuild.compiler.graph import Graph
 from streambuild.compiler.listing import source_ddl
 from streambuild.errors import StreamBuildError
-from streambuild.planner.request import parse_start_time
+from streambuild.planner.request import parse_time
 from streambuild.project.sources import KafkaSource, Source, StreamSource
 from streambuild.server.visit import NotFound, Visit, find
 from streambuild.wording import counted
@@ -133,7 +133,7 @@ def _json_path(text: str) -> tuple[str | int, ...]:
 def _time(visit: Visit, name: str) -> int | None:
     text = visit.text(name)
     try:
-        return max(-(2**62), parse_start_time(text, int(time.time()))) if text else None
+        return max(-(2**62), parse_time(text, int(time.time()), name)) if text else None
     except StreamBuildError as error:
         raise StreamBuildError(f"`{text}` is not a time.", error.diagnostics[0].hint) from None
 
