@@ -138,18 +138,17 @@ class _Outliner:
     def _divided(self, model: Model, column: Column, wanted: Wanted, outline: Outline) -> Outline:
         surveys = [(shard, self._survey(shard, model, table, column)) for shard, table in self._tables(model)]
         reach = self._reach(model, surveys, wanted.span, with_margin=not wanted.is_firm)
-        span = wanted.span.starting(reach.start)
-        if span.start is not None:
-            span = span._replace(start=first_moment(column, span.start))
+        span = _aligned(column, wanted.span.starting(reach.start))
         is_whole = reach.start is None or wanted.span.starting(reach.start) == wanted.span
         if wanted.is_firm and not is_whole and reach.is_lost:
             possible = self._reach(model, surveys, Span(span.start), with_margin=True).start or span.start
             raise _out_of_reach(model, column, wanted.span, first_moment(column, possible or 0))
         if wanted.is_firm:
+            asked = _aligned(column, wanted.span)
             loss = (
                 reach.surplus and f"{reach.surplus} {wanted.span} that its SQL does not give from its input."
             )
-            return replace(outline, division=Division(column, wanted.span, loss=loss))
+            return replace(outline, division=Division(column, None if asked.is_empty else asked, loss=loss))
         reason = None
         if not is_whole:
             reason = (
@@ -242,6 +241,10 @@ class _Outliner:
         counts = (_count(shard, model, table) for shard, table in tables)
         rows, kept, expiring = map(sum, zip(*counts, strict=True))
         return replace(outline, rows=rows, kept=kept, expiring=expiring)
+
+
+def _aligned(column: Column, span: Span) -> Span:
+    return Span(*(None if bound is None else first_moment(column, bound) for bound in span))
 
 
 def _count(shard: _Shard, model: Model, table: Relation) -> tuple[int, int, int]:

@@ -1,5 +1,6 @@
 """Checks SQL fragments that are spliced into DDL, and spells SQL without its formatting."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -9,13 +10,15 @@ from streambuild.sql.references import NOT_AN_ALIAS
 from streambuild.sql.select import INFIX_WORDS
 
 _UNITS = words("NANOSECOND MICROSECOND MILLISECOND SECOND MINUTE HOUR DAY WEEK MONTH QUARTER YEAR")
-_EXPRESSION_WORDS = INFIX_WORDS | _UNITS | {f"{unit}S" for unit in _UNITS}
-_EXPRESSION_WORDS |= words("""
+_UNITS |= {f"{unit}S" for unit in _UNITS}
+# Their first argument may be a bare unit.
+_TAKES_A_UNIT = re.compile(r"EXTRACT|(DATE|TIMESTAMP)_?(ADD|SUB|DIFF|TRUNC)")
+_EXPRESSION_WORDS = INFIX_WORDS | words("""
     AS ASC DESC ASCENDING DESCENDING CASE WHEN THEN ELSE END INTERVAL NULL TRUE FALSE INF NAN DISTINCT FROM
     FOR BOTH LEADING TRAILING DELETE WHERE TO DISK VOLUME IF EXISTS RECOMPRESS GROUP BY SET
 """)
 # Words whose letter case means nothing, unlike that of most names and functions.
-_ANY_CASE = _EXPRESSION_WORDS | NOT_AN_ALIAS
+_ANY_CASE = _EXPRESSION_WORDS | _UNITS | NOT_AN_ALIAS
 _ANY_CASE |= words("""
     OUTER OVER PARTITION ROWS RANGE PRECEDING FOLLOWING UNBOUNDED CURRENT ROW NULLS FIRST LAST FILTER FILL
     STEP ROLLUP CUBE TOTALS GROUPING SETS TIES TOP REPLACE APPLY RECURSIVE RESPECT IGNORE COLLATE INTERPOLATE
@@ -44,10 +47,7 @@ def parse_fragment(text: str, commas: bool = False) -> Sequence[Token]:
         raise SqlSyntaxError("It cannot hold a comment.", position)
     tokens = nest(flat)
     for index, token in enumerate(tokens):
-        after_value = index > 0 and (
-            tokens[index - 1].kind != "symbol" or tokens[index - 1].closer is not None
-        )
-        after_value = after_value and tokens[index - 1].key not in _BEFORE_A_VALUE
+        after_value = _follows_a_value(tokens, index)
         if (
             (token.key == "," and not commas)
             or (token.key, key_at(tokens, index + 1)) in _OTHER_CLAUSES
@@ -55,6 +55,12 @@ def parse_fragment(text: str, commas: bool = False) -> Sequence[Token]:
         ):
             raise SqlSyntaxError(f"It must be one expression, but goes on with `{token.text}`.", token.start)
     return tokens
+
+
+def _follows_a_value(tokens: Sequence[Token], index: int) -> bool:
+    before = tokens[index - 1]
+    is_value = before.kind != "symbol" or before.closer is not None
+    return index > 0 and is_value and before.key not in _BEFORE_A_VALUE
 
 
 def columns_in(tokens: Sequence[Token], bound: frozenset[str] = frozenset()) -> list[str]:
@@ -69,7 +75,11 @@ def columns_in(tokens: Sequence[Token], bound: frozenset[str] = frozenset()) -> 
         elif is_type or before in (".", "CODEC"):
             continue
         elif token.closer:
-            found += columns_in(token.inner, bound)
+            has_unit = _TAKES_A_UNIT.fullmatch(before) and key_at(token.inner, 0) in _UNITS
+            found += columns_in(token.inner[1:] if has_unit else token.inner, bound)
+        elif token.key in _UNITS and _follows_a_value(tokens, index):
+            # `INTERVAL 1 DAY`. Anywhere else, `day` is a column.
+            continue
         elif token.is_name and after != "(" and token.key not in _EXPRESSION_WORDS and after[:1] != "'":
             parts = [unquote(token.text)]
             while key_at(tokens, index + 1) == "." and index + 2 < len(tokens):

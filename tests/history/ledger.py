@@ -52,7 +52,7 @@ class Ledger:
 
     def expire(self, before):
         """By swapping its parts, since a DELETE would take seconds."""
-        self.project.execute(f"CREATE TABLE young AS incoming ENGINE = MergeTree ORDER BY id")
+        self.project.execute("CREATE TABLE young AS incoming ENGINE = MergeTree ORDER BY id")
         self.project.execute(
             "INSERT INTO young SELECT * FROM incoming WHERE at >= "
             f"parseDateTime64BestEffort('{hour(before)}Z')"
@@ -83,7 +83,7 @@ class Ledger:
         return found
 
     def assert_whole(self, parsed="tbl__parsed"):
-        """Each event counts once, the child agrees with its parent on every day, and nothing is left to do."""
+        """Each event counts once, the child agrees with its parent, and nothing is left to do."""
         project = self.project
         for counted in (f"count() FROM {parsed}", f"uniqExact(id) FROM {parsed}", "events FROM view__report"):
             assert project.total(f"SELECT {counted}") == self.events

@@ -68,7 +68,11 @@ def test_kept_rows_are_renamed_backfilled_and_converted_once(ledger):
             ("SELECT ", "SELECT at::Date AS day, "),
             "default would expire the kept",
         ),
-        ("", ("AS key", "AS bucket"), "lose their values in key. If one has only a new name"),
+        (
+            "",
+            ("AS _replay_timestamp", "AS seen"),
+            "lose their values in _replay_timestamp. If one has only a new name",
+        ),
         ('engine "ReplacingMergeTree()"', ("", ""), "will merge the kept rows of parsed that share (id)"),
     ],
 )

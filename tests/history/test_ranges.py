@@ -29,7 +29,7 @@ def test_what_the_source_covers_is_recomputed_while_late_rows_arrive(project, vi
     assert lines(project.json("plan", "--keep-history")) == {
         "parsed": "keeps 156 rows, and recomputes _replay_timestamp from 2026-03-07 12:00:00 UTC on "
         "(84 rows now); its input does not reach further back",
-        "daily": "keeps no rows, and recomputes the whole table (10 rows now); its input covers all of it",
+        "daily": "keeps no rows, and recomputes the whole table (10 rows now)",
     }
     with traffic(project, READS, lambda: ledger.send([3, 155, 156, 300]), pause=0.1):
         ledger.apply("--keep-history")
@@ -154,7 +154,8 @@ def test_a_table_written_by_hand_is_taken_over_with_its_history(project):
     ledger.send(range(FIRST_HELD, EVENTS))
     project.execute(f"""CREATE TABLE tbl__parsed ENGINE = MergeTree ORDER BY tuple() AS
         SELECT 1000 + number AS id, 0::UInt8 AS key, 1::UInt32 AS amount,
-            parseDateTime64BestEffort('{hour(0)}Z') + INTERVAL number HOUR AS _replay_timestamp FROM numbers(200)""")
+            parseDateTime64BestEffort('{hour(0)}Z') + INTERVAL number HOUR AS _replay_timestamp
+        FROM numbers(200)""")
     assert "--keep-history" in project.build("--take-over", code=1)
     ledger.apply("--take-over", "--keep-history")
     ledger.events = EVENTS

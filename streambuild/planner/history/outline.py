@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from streambuild.catalog.spans import Span
 from streambuild.planner.history.choices import Choice
 from streambuild.planner.history.division import Division
 from streambuild.wording import counted
@@ -24,7 +25,7 @@ class Outline:
         if self.rows is None:
             return None
         rows = counted(self.rows, "row")
-        if division is None:
+        if division is None or (division.span == Span() and not self.kept):
             text = f"keeps no rows, and recomputes the whole table ({rows} now)"
         elif division.span is None or division.column is None:
             text = f"keeps all {rows}, and recomputes none"

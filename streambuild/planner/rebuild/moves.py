@@ -56,7 +56,7 @@ def direct_tables(layout: Layout, deployment: Deployment) -> list[Relation]:
 def leave_direct(
     draft: Draft, step: StepDraft, tables: Collection[Relation], served: Mapping[str, Relation]
 ) -> None:
-    """Call before the stable views are swapped in. `served` are the published tables, by their stable name."""
+    """Call before the stable views are swapped in. `served` has each published table by its stable name."""
     names = {table.name for table in tables}
     draft.protect(relations=tables)
     draft.hold(step, (table.definition.source for table in tables))
