@@ -10,11 +10,12 @@ import sys
 import tempfile
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from itertools import cycle, islice
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from benchmarks import disturbances
+from benchmarks import disturbances, history_faults
 from streambuild.sandbox import control
 from tests.harness.apache_kafka.node import running_kafka
 from tests.harness.kills import kill_points
@@ -57,9 +58,8 @@ class Score:
         self.doubled += max(rows - distinct, project.value(summed) - project.sent, 0)
 
 
-def rebuild(project, score, count):
-    for number in range(count):
-        selection = ["--select", "totals"] * (number % 3 == 2)
+def rebuild(project, score, selections):
+    for selection in selections:
         with traffic(project, pause=0.01, check=False) as seen:
             output = project.run("build", "--auto-approve", "--events", *selection).stdout
         events = map(json.loads, output.splitlines())
@@ -69,8 +69,8 @@ def rebuild(project, score, count):
         score.judge(project)
 
 
-def kill(project, score):
-    points = kill_points(project, "build", "--auto-approve")
+def kill(project, score, *options):
+    points = kill_points(project, "build", "--auto-approve", *options)
     while True:
         with traffic(project, check=False) as seen:
             killed = next(points, None) is not None
@@ -116,7 +116,7 @@ def report(name, score):
 
 def measure(name, options, kafka):
     """On a sandbox of its own. With `kafka`, that broker takes the place of the sandbox's."""
-    score = Score()
+    score, kept = Score(), Score()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "sandbox"
         sandbox = control.start(folder, ends_with_caller=True)
@@ -127,14 +127,21 @@ def measure(name, options, kafka):
             project.build()
             project.send(10_000)
             project.assert_exact()
-            rebuild(project, score, options.rebuilds // (4 if project.adopted else 2))
+            count = options.rebuilds // (4 if project.adopted else 2)
+            rebuild(project, score, (["--select", "totals"] * (n % 3 == 2) for n in range(count)))
             if not options.no_kills:
                 kill(project, score)
             disturb(project, score, sandbox)
+            score.rows = project.sent
+            history_faults.lose_the_source(project)
+            changes = islice(cycle(history_faults.CHANGES), count // 4)
+            rebuild(project, kept, (change(project) for change in changes))
+            if not options.no_kills:
+                kill(project, kept, "--keep-history")
         finally:
             control.stop(folder)
-    score.rows = project.sent
-    return score
+    kept.rows = project.sent
+    return {name: score, f"{name}, keeping history": kept}
 
 
 def main():
@@ -148,9 +155,9 @@ def main():
         print("| Source | Rebuilds | Kill points | Other faults | Rows | Lost | Doubled | Reads ", end="")
         print("| Bad reads or writes | Median hold, s | Longest hold, s |\n" + "|---" * 11 + "|")
         for name in SOURCES:
-            score = measure(name, options, kafka)
-            faults += score.lost + score.doubled + score.bad
-            report(name, score)
+            for title, score in measure(name, options, kafka).items():
+                faults += score.lost + score.doubled + score.bad
+                report(title, score)
     return int(faults > 0)
 
 

@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from confluent_kafka import Producer
-from speed_projects import write_chains
+from speed_projects import CASCADE, write_chains
 from speed_server import Target, replay_of, require_same_rows, selects_of_plan
 from speed_timing import Report, Sample, in_turn, megabytes, timed
 
@@ -20,7 +20,7 @@ from streambuild.sandbox import control
 from streambuild.warehouse.client import Client
 
 # In the order in which they run: the landing table only grows.
-PARTS = ("compile", "scale", "plan", "small", "large", "memory")
+PARTS = ("compile", "scale", "plan", "small", "large", "memory", "history")
 _CLIENT_LIMIT = 150e6
 
 
@@ -113,6 +113,23 @@ class Benchmark:
             1,
         )
 
+    def history(self) -> None:
+        sizes = {"large": 4 * self.rows, "small": max(100, 4 * self.rows // 1000)}
+        targets = {name: Target(self.sandbox, name, self.ours, self.scratch) for name in sizes}
+        full = {}
+        for name, target in targets.items():
+            for model in CASCADE[:2]:
+                target.edit(model, "order_by", 'partition_by "toMonday(_replay_timestamp)", order_by')
+            target.land(sizes[name], apart_ms=100 * 86_400_000 / sizes[name])
+            full[name] = target.rebuild()
+        day = ("--keep-history", "--start-time", "2025-02-20", "--end-time", "2025-02-21")
+        restated = [targets["large"].rebuild(*day) for _ in range(self.runs)]
+        self.report.times("restate 1 day of 100 / full rebuild", restated, [full["large"]], 0.1)
+        added = in_turn(self.runs, {name: target.add_column for name, target in targets.items()})
+        work = f"add a column, {sizes['large']:,} rows / "
+        self.report.times(f"{work}{sizes['small']:,}", added["large"], added["small"], 1.5)
+        self.report.times(f"{work}3 s", added["large"], [Sample(3)], 1)
+
     def _rebuilds(self, rows: int, goal: float, with_bare: bool = False) -> dict[str, list[Sample]]:
         ours = self.targets["ours"]
         for target in self.targets.values():
@@ -138,7 +155,10 @@ def _options() -> argparse.Namespace:
     )
     parser.add_argument("--runs", type=int, default=5, help="runs behind each median (default: %(default)s)")
     parser.add_argument(
-        "--rows", type=int, default=5_000_000, help="for `large` and `memory` (default: %(default)s)"
+        "--rows",
+        type=int,
+        default=5_000_000,
+        help="for `large`, `memory` and `history` (default: %(default)s)",
     )
     options = parser.parse_args()
     if unknown := sorted(set(options.parts) - set(PARTS)):

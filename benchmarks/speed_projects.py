@@ -64,13 +64,13 @@ def write_cascade(root: Path, broker: str) -> Path:
     return root
 
 
-def landing_insert(table: str, start: int, end: int) -> str:
-    """Lands the messages `start` to `end` - 1, the same ones each time: 20 a second, on 4 partitions."""
+def landing_insert(table: str, start: int, end: int, apart_ms: float = 50) -> str:
+    """Lands the messages `start` to `end` - 1, the same ones each time, on 4 partitions from 2025 on."""
     message = ", ',', ".join(
         f"""'"{name}":"', {value}, '"'""" if _TYPES[name] == "String" else f"""'"{name}":', {value}"""
         for name, value in _FIELDS.items()
     )
-    sent = "fromUnixTimestamp64Milli(toInt64(1735689600000 + number * 50))"
+    sent = f"fromUnixTimestamp64Milli(toInt64(1735689600000 + number * {apart_ms}))"
     values = {"kafka_key": "toString(number)", "kafka_value": f"concat('{{', {message}, '}}')"}
     values |= {"kafka_topic": "'orders'", "kafka_landed_at": sent, "_replay_landed_at": sent}
     for prefix in ("kafka", "_replay"):

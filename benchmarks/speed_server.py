@@ -26,23 +26,36 @@ class Target:
         self.landed = 0
         self.rebuild()
 
-    def land(self, rows: int) -> None:
+    def land(self, rows: int, apart_ms: float = 50) -> None:
         """Grows the landing table to so many rows. The models see none of them until they are rebuilt."""
         if rows <= self.landed:
             return
         view = f"{self.database}.mv__{CASCADE[0]}"
         self.client.execute(f"DETACH TABLE {view} SYNC")
-        self.client.execute(landing_insert(f"{self.database}.raw__orders", self.landed, rows), _THREADED)
+        self.client.execute(
+            landing_insert(f"{self.database}.raw__orders", self.landed, rows, apart_ms), _THREADED
+        )
         self.client.execute(f"ATTACH TABLE {view}")
         self.landed = rows
 
-    def rebuild(self) -> Sample:
+    def rebuild(self, *options: str) -> Sample:
         settle(self.client)
-        sample = run_connected(self.program, ["build", "--auto-approve", "--events"], self.root, self.client)
+        sample = run_connected(
+            self.program, ["build", "--auto-approve", "--events", *options], self.root, self.client
+        )
         built = self.client.value(f"SELECT count() FROM {self.database}.tbl__{CASCADE[0]}")
         if built != self.landed:
             sys.exit(f"{self.program} replayed {built:,} rows of {self.landed:,}.")
         return sample
+
+    def edit(self, model: str, old: str, new: str) -> None:
+        path = self.root / "pipelines" / "pl__p0" / f"{model}.sql"
+        path.write_text(path.read_text().replace(old, new, 1))
+
+    def add_column(self) -> Sample:
+        """To the first model, forward-only."""
+        self.edit(CASCADE[0], "SELECT\n", f"SELECT\n    0::UInt8 AS added_{time.monotonic_ns()},\n")
+        return self.rebuild("--changed", "--forward-only")
 
     def rebuild_watching_memory(self) -> tuple[Sample, int]:
         """Also gives the most that the server's memory rose above its level before."""

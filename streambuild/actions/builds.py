@@ -18,7 +18,7 @@ from streambuild.planner.request import BuildRequest, Lookup, Outside
 from streambuild.planner.upkeep import destroy
 from streambuild.project.sources import FileSource, KafkaSource, PostgresSource, StreamSource
 from streambuild.sql import names
-from streambuild.warehouse.arrivals import read_arrivals
+from streambuild.warehouse.arrivals import read_arrivals, read_stalls
 from streambuild.warehouse.kafka import BrokerUnreachable, read_offsets
 from streambuild.workspace import Workspace
 
@@ -43,9 +43,12 @@ def plan_build(workspace: Workspace, request: BuildRequest, *, writing: bool = F
         secret_digests=workspace.read_secrets(scope.sources),
         used_groups=used_groups(workspace, unbuilt),
     )
-    # Only a source that is replayed, or whose models are replayed or pruned, needs measuring.
+    # Only a source that is replayed or stalled, or whose models are pruned, needs measuring.
     recomputed = [name for name in scope.models if not scope.choices[name].keeps_all]
     replayed = {graph.models[name].source for name in recomputed}
+    if len(recomputed) < len(scope.models):
+        stalled = {source for client in workspace.clients for source in read_stalls(client)}
+        replayed |= stalled.intersection(graph.models[name].source for name in scope.models)
     built = Layout(graph, catalogs[0]).live
     pruned = built.keys() - graph.models.keys() if request.prune else ()
     replayed |= {built[name].definition.source for name in (*recomputed, *pruned) if name in built}

@@ -185,8 +185,10 @@ class _Outliner:
         return replace(latest, is_lost=any(reach.is_lost for reach in reaches))
 
     def _reach_on(self, model: Model, shard: _Shard, survey: Survey, span: Span, with_margin: bool) -> _Reach:
-        found, now = _run(model, shard.client, survey, span), shard.layout.catalog.now
-        surplus, thinned = found.surplus, ranges.last_thinned(shard.layout, survey)
+        now, thinned = shard.layout.catalog.now, ranges.last_thinned(shard.layout, survey)
+        # The newest rows keep coming, and cannot have expired.
+        found = _run(model, Surveyor(shard.client, survey, thinned and min(thinned, now - 60)), span)
+        surplus = found.surplus
         has_thinned = thinned is not None and span.starting(thinned) != span
         limits = [surplus.end] if surplus else []
         is_lost = surplus is not None and (
@@ -271,9 +273,9 @@ def _count(shard: _Shard, model: Model, table: Relation) -> tuple[int, int, int]
     return max(rows, replaced), max(0, rows - replaced), expiring
 
 
-def _run(model: Model, client: Client, survey: Survey, span: Span) -> Findings:
+def _run(model: Model, surveyor: Surveyor, span: Span) -> Findings:
     try:
-        return Surveyor(client, survey).run(span)
+        return surveyor.run(span)
     except (CannotJudge, ServerError) as error:
         cause = error.summary if isinstance(error, ServerError) else str(error)
         message = f"Which rows of `{model.name}` can be recomputed could not be measured: {cause}"

@@ -17,6 +17,8 @@ class Kept:
     current: tuple[Span, ...] | None = None
     # Where its rows did not come from the table before it. None if all did.
     computed: Span | None = None
+    # Until it went live, the table before it got the same new rows.
+    stays_alike: bool = False
     # The last few queries that wrote the other rows.
     earlier_queries: tuple[str, ...] = ()
 

@@ -74,9 +74,16 @@ def audit(workspace: Workspace, deployment_id: str, as_json: bool) -> None:
 @_id_argument
 @click.option("--force", is_flag=True, help="Publish it although it is not ready.")
 @options.take_over_option
+@options.confirm_option
 @_writing_options
 def promote(
-    workspace: Workspace, deployment_id: str, force: bool, take_over: bool, auto_approve: bool, as_json: bool
+    workspace: Workspace,
+    deployment_id: str,
+    confirm: tuple[str, ...],
+    force: bool,
+    take_over: bool,
+    auto_approve: bool,
+    as_json: bool,
 ) -> None:
     """Point the stable names at a staged deployment, if it is ready.
 
@@ -85,7 +92,7 @@ def promote(
     """
     require_unattended(auto_approve)
     plan = plans.plan_promotion(workspace, deployment_id, writing=True)
-    carry_out(workspace, plan, Approval(take_over=take_over, force=force), auto_approve)
+    carry_out(workspace, plan, Approval(confirm, take_over=take_over, force=force), auto_approve)
 
 
 @deployment.command()

@@ -64,6 +64,6 @@ def _proofs(layout: Layout, model: str, successor: Successor) -> Iterator[Proof 
         yield prove_model(layout, live, successor, lambda _: True, reads, inside)
     # Later rows went through two different queries.
     earlier = (
-        within(column, Span(None, wanted.built_at - 2 * DAY), time) if wanted.history != "as_is" else "1"
+        within(column, Span(None, wanted.built_at - 2 * DAY), time) if not wanted.kept.stays_alike else "1"
     )
     yield prove_kept(layout, live, successor, f"{negated(inside)} AND {earlier}")

@@ -36,7 +36,9 @@ class Findings:
 
 
 class Surveyor:
-    def __init__(self, client: Client, survey: Survey) -> None:
+    def __init__(self, client: Client, survey: Survey, doubt_before: int | None) -> None:
+        """The input is known to have lost rows before `doubt_before`."""
+        self.doubt_before = doubt_before
         self.client = client
         self.survey = survey
         self._given: tuple[Rows, ...] = ()
@@ -67,19 +69,29 @@ class Surveyor:
         raise CannotJudge(failure)
 
     def _surplus(self, held: Buckets, given: Buckets, span: Span) -> Surplus | None:
-        if not (hours := _excess(held, given)):
-            return None
-        last = max(hours)
-        hour = Span(last, last + HOUR).within(span)
-        seconds = self._measure(self.survey.held, hour, 1)
-        self._await_input()
-        given = _most([self._measure(rows, hour, 1) for rows in self._given])
-        end = max(_excess(seconds, given), default=last + HOUR - 1) + 1
-        # A round time reads better, and is as good if no row lies in between.
-        is_last = all(second < end for second in (*seconds, *given))
-        totals = map(sum, zip(*hours.values(), strict=True))
-        number, unit = next(pair for pair in zip(totals, self.survey.numbers, strict=True) if pair[0])
-        return Surplus(min(hours), last + HOUR if is_last else end, unit.describe(number))
+        sure = _excess(held, given)
+        hours = self._possible(given, span, HOUR) | sure
+        for last in sorted(hours, reverse=True):
+            hour = Span(last, last + HOUR).within(span)
+            seconds = self._measure(self.survey.held, hour, 1)
+            self._await_input()
+            given = _most([self._measure(rows, hour, 1) for rows in self._given])
+            found = self._possible(given, hour, 1) | _excess(seconds, given)
+            if found or last in sure:
+                end = max(found, default=last + HOUR - 1) + 1
+                # A round time reads better, and is as good if no row lies in between.
+                is_last = all(second < end for second in (*seconds, *given))
+                totals = map(sum, zip(*(sure or found).values(), strict=True))
+                number, unit = next(pair for pair in zip(totals, self.survey.numbers, strict=True) if pair[0])
+                return Surplus(min(hours), last + HOUR if is_last else end, unit.describe(number))
+        return None
+
+    def _possible(self, given: Buckets, span: Span, width: int) -> Buckets:
+        """A late row that came between two measurements could stand in for a lost one. This one counts it."""
+        doubted = span.within(Span(min(given, default=None), self.doubt_before))
+        if self.doubt_before is None or not given or doubted.is_empty:
+            return {}
+        return _excess(self._measure(self.survey.held, doubted, width), given)
 
     def _unmatched(self, span: Span) -> Surplus | None:
         """One query reads both sides, so a row on its way looks like history. Only history looks so twice."""

@@ -1,7 +1,8 @@
 """Follows each how-to page: saves its files, runs its commands, and compares what they print.
 
 A block with `title="path"` is a file. An `sh` block holds commands, each of which must succeed unless it
-ends in `# exits with 1`. A `text` block is the output of the command before it.
+ends in `# exits with 1`. A `text` block is the output of the command before it. An `sql` block without a
+title is sent to ClickHouse.
 """
 
 import os
@@ -67,8 +68,13 @@ def test_the_page_runs_as_written(page, project, tmp_path, monkeypatch):
                     os.chdir(line.removeprefix("cd "))
                     project.root = Path.cwd()
                     use_shared_servers(project)
+                elif line.startswith("rm "):
+                    for path in line.split()[1:]:
+                        os.remove(path)
                 else:
                     printed = run(line)
+        elif language == "sql":
+            project.execute(text.replace(" shop.", " "))
         else:
             assert language == "text"
             expect(text, line, printed)

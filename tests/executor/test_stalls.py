@@ -98,3 +98,18 @@ def test_doctor_remembers_a_stall_that_ended_with_its_deployment(project):
     shop.release(*ALL, "--full-refresh")
     project.assert_exact()
     assert cures() == []
+
+
+def test_a_stalled_source_is_cured_with_its_history_kept(project):
+    make_fragile(project.with_stream())
+    project.build()
+    project.execute("INSERT INTO tbl__parsed VALUES (1000000, 0, 0, '2020-01-01')")
+    stall(project)
+    correct(project)
+    assert "may count each retry" in project.build("--keep-history")
+    project.wait_for_commits()
+    assert project.value("SELECT count() FROM tbl__parsed WHERE id = 1000000") == 1
+    project.assert_exact(
+        "(SELECT * FROM tbl__parsed WHERE id < 1000000)",
+        "(SELECT * REPLACE (events - (key = 0) AS events) FROM tbl__totals FINAL)",
+    )

@@ -14,17 +14,11 @@ from tests.history.ledger import BY_ID, PARSED, Ledger, hour, lines
 def test_a_kill_costs_no_row(project, change):
     ledger = Ledger(project, virtual=change == "move").start()
     ledger.set_mode("direct")
-    arguments = ("--keep-history", "--start-time", hour(180), "--end-time", hour(200)) * (change == "range")
-    for _ in kill_points(
-        project,
-        "build",
-        "--auto-approve",
-        "--changed" if change == "move" else "-s=parsed",
-        *arguments,
-        step=5,
-    ):
+    ranged = ("--select", "parsed", "--keep-history", "--start-time", hour(180), "--end-time", hour(200))
+    arguments = ranged if change == "range" else ("--changed",)
+    for _ in kill_points(project, "build", "--auto-approve", *arguments, step=5):
         ledger.send([3, 190])
-        project.run("doctor", "--fix", "--auto-approve")
+        project.run("doctor", "--fix")
         counts = "SELECT count(), uniqExact(id), (SELECT events FROM view__report) FROM tbl__parsed"
         assert project.rows(counts) == [(ledger.events,) * 3]
     ledger.assert_whole()

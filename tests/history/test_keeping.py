@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.deployments.shop import Shop
 from tests.harness.interference import before
 from tests.harness.project import PARSED_FROM_TABLE
 from tests.harness.traffic import traffic
@@ -180,3 +181,12 @@ def test_a_pipeline_moves_to_virtual_and_back_under_its_readers(ledger):
         assert ("mv__parsed" in project.tables()) == (mode == "direct")
         project.run("doctor")
     assert set(project.tables()) == tables
+
+
+def test_a_move_drops_protected_tables_only_with_their_token(built):
+    protection = '[protection]\nconfirmation = "GO"'
+    built.write("pipelines/pl__main/pipeline.toml", f'mode = "virtual"\n{protection}')
+    promote = ("deployment", "promote", Shop(built).stage(), "--auto-approve")
+    assert "--confirm GO" in built.run(*promote, code=1).output
+    built.run(*promote, "--confirm", "GO")
+    built.assert_exact()

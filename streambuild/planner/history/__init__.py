@@ -1,1 +1,1 @@
-"""Changes a table and keeps its rows. docs/explanation/how-history-is-kept.md says how and why."""
+"""Changes a table and keeps its rows. docs/explanation/how-a-rebuild-works.md says how and why."""

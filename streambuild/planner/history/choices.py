@@ -8,6 +8,7 @@ from streambuild.catalog import Relation, engine_family
 from streambuild.compiler.graph import Graph, Model
 from streambuild.errors import Diagnostic, Refused
 from streambuild.planner.difference import describe_damage, loses_columns
+from streambuild.planner.guarantee import why_inexact
 from streambuild.planner.history.sameness import (
     expires_no_later,
     gives_same_rows,
@@ -28,6 +29,8 @@ class Choice:
     is_edited: bool = True
     # This build gives one of its inputs other rows for times that have passed.
     has_new_input: bool = False
+    # Neither it nor anything above it in this build is edited, so new rows reach both tables alike.
+    stays_alike: bool = False
     # Why none of its rows can be kept. It completes "because".
     obstacle: Diagnostic | None = None
 
@@ -70,6 +73,7 @@ def choose_histories(
             else history,
             is_edited,
             any(not each.keeps_all and (each.is_edited or each.has_new_input) for each in inputs),
+            not is_edited and all(each.stays_alike for each in inputs),
             obstacle,
         )
     if refusals:
@@ -93,6 +97,8 @@ def idle_models(
         inputs = busy.intersection(model.inputs)
         if (
             model.mode == "direct"
+            # Its view is attached anew, which loses rows unless the source is held.
+            and not (model.source and any(why_inexact(layout, model.source) for layout in layouts))
             and busy.isdisjoint(graph.readers.get(name, ()))
             and all(choices[read].keeps_all and _still_fits(layouts, graph.models[read]) for read in inputs)
         ):

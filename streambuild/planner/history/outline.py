@@ -35,5 +35,7 @@ class Outline:
                 f"keeps {counted(self.kept, 'row')}, and recomputes {division.column.name} {division.span} "
                 f"({counted(self.rows - self.kept, 'row')} now)"
             )
+        obstacle = self.choice.obstacle
+        reason = f"none can be kept, because {obstacle.message}" if obstacle else self.reason
         expiring = f"its new TTL expires {counted(self.expiring, 'kept row')}" if self.expiring else None
-        return "; ".join(filter(None, [text, self.reason, expiring]))
+        return "; ".join(filter(None, [text, reason, expiring]))

@@ -62,6 +62,7 @@ def _kept(model: Model, old: Relation, division: Division, choice: Choice) -> Ke
         time_column=name,
         current=current,
         computed=division.span,
+        stays_alike=choice.stays_alike,
         earlier_queries=tuple(dict.fromkeys(usable))[:_QUERIES_REMEMBERED],
     )
 

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from streambuild.catalog import Column, Relation
 from streambuild.compiler.graph import Model
 from streambuild.planner.draft import Draft
+from streambuild.planner.history.sameness import expires_no_later
 from streambuild.sql import names
 from streambuild.sql.ddl import empty_select
 from streambuild.sql.query import Binding, Query, Reference
@@ -52,6 +53,12 @@ class Closure:
         """Where a model's rows are before the build."""
         layout = self.draft.layout
         return layout.table_to_keep(self.models[name]) if name in self.models else layout.live.get(name)
+
+    def expires_more(self, name: str) -> bool:
+        """Whether this build gives a model a TTL that removes rows which its table has now."""
+        model, table = self.models.get(name), self.present_table(name)
+        old = table.built.storage if table and table.built else None
+        return bool(model and model.storage and old and not expires_no_later(model.storage, old))
 
     def stream(self, name: str) -> str:
         """What the view of a model driven by `name` is attached to."""

@@ -44,9 +44,9 @@ def plan_direct(rebuild: Rebuild, scope: Scope, prune: bool) -> None:
     ]
     affected = [*replaced, *pruned, *filter(None, silenced)]
     draft.protect((model.pipeline for model in models), affected)
-    draft.hold(
-        step, (relation.marked.definition.source for relation in affected if relation.marked.definition)
-    )
+    going_on = [draft.graph.models[view.marked.name] for view in reconnected]
+    draft.hold(step, (relation.built.source for relation in affected if relation.built))
+    draft.hold(step, (model.source for model in going_on))
     check_dependents(draft, {model.relation: model.columns for model in models}, leaving=feeds)
 
     old_views = {view.name for view in stopped} | (feeds & draft.catalog.relations.keys())
@@ -54,7 +54,7 @@ def plan_direct(rebuild: Rebuild, scope: Scope, prune: bool) -> None:
     gone = {relation.marked.name for relation in pruned} - draft.graph.models.keys()
     drop_models(draft, step, [*fronts_of(draft, gone, "distributed"), *pruned])
     swap_in_sources(closure, step)
-    rebuild.switch([draft.graph.models[view.marked.name] for view in reconnected])
+    rebuild.switch(going_on)
     leave_deployments(closure, step)
     for model in draft.graph.models.values():
         live = draft.layout.live.get(model.name)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from streambuild.catalog import Definition, Relation
 from streambuild.compiler.graph import Model
 from streambuild.planner.history.choices import Choice
-from streambuild.planner.history.sameness import expires_no_later
 from streambuild.planner.operations.proofs import Proof, Recount, Unit
 from streambuild.planner.plan import EarlyProof, Gate
 from streambuild.planner.rebuild.closure import Closure
@@ -39,27 +38,25 @@ class HistoryChecks:
 
         def outlasts(parent: str) -> bool:
             if parent in closure.keeping:
-                return parent in read and not self._expires_more(parent)
+                return parent in read and not closure.expires_more(parent)
             return parent in closure.models or parent in read or model.driving != built.driving
 
         origin = self.origins[model.name].name if model.name in self.origins else ""
         parent = closure.present_table(origin)
-        reads = [parent.name] if parent and not self._expires_more(origin) else []
+        reads = [parent.name] if parent and not closure.expires_more(origin) else []
         if (proof := prove_model(layout, live, successor, outlasts, reads, only)) is None:
             return
         proof = replace(proof, settings=model.replay_settings)
         self.step.proofs.append(proof)
         is_exact = proof.units == (Unit("row"),) and not (proof.doubt or live.has_ttl or wanted.since)
+        is_exact = is_exact and not (
+            model.storage and (model.storage.ttl or model.storage.collapses) and only
+        )
         if is_exact and successor and model.source in self.step.holds:
             self.step.recounts.append(Recount(proof, shadow))
         # A survey has judged the rows that are recomputed.
         if only is None and self.is_worth_an_early_proof(live):
             self.draft.proofs.append(EarlyProof(proof, gate=self.gate_for(model)))
-
-    def _expires_more(self, name: str) -> bool:
-        model, table = self.closure.models.get(name), self.closure.present_table(name)
-        old = table.built.storage if table and table.built else None
-        return bool(model and model.storage and old and not expires_no_later(model.storage, old))
 
     def keep_as_is(self, model: Model, live: Relation) -> None:
         """Where it costs next to nothing, makes sure that no row is added by hand during the build."""

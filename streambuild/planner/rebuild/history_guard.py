@@ -40,7 +40,7 @@ class HistoryGuard:
         if self.closure.deployment:
             return
         if live and keeps and keeps.recomputed is None:
-            if self.choices[model.name].history == "as_is":
+            if self.choices[model.name].stays_alike:
                 self.checks.keep_as_is(model, live)
         elif live:
             self.checks.replace_own(model, live, wanted, keeps.recomputed if keeps else None)

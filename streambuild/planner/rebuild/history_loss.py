@@ -30,7 +30,7 @@ def skipped_rows(
             skipped[model.name] = built.skipped if built else arrivals.missing()
         elif window.since is not None:
             skipped[model.name] = arrivals.missing() + arrivals.held_before(window.since)
-        elif origin == model.source:
+        elif origin == model.source or closure.expires_more(origin):
             skipped[model.name] = arrivals.missing()
         else:
             skipped[model.name] = (

@@ -87,7 +87,7 @@ def prove_kept(layout: Layout, live: Relation, successor: Successor, only: str |
         recomputations=(),
         is_thinned=False,
         lack="its next table lacks",
-        doubt=None if wanted.history == "as_is" else "the new query gives other rows",
+        doubt=None if wanted.kept and wanted.kept.stays_alike else "the new query gives other rows",
     )
 
 
@@ -129,6 +129,12 @@ def foreign_numbers(
     ]
 
 
+def _is_alike(built: Definition, wanted: Definition) -> bool:
+    if wanted.kept:
+        return wanted.kept.stays_alike
+    return (wanted.fingerprint, wanted.source) == (built.fingerprint, built.source)
+
+
 def _artefacts(way: Recomputation) -> set[str]:
     return set(way.doubts()) - set(way.changing_inputs())
 
@@ -160,13 +166,7 @@ def _prove(ways: Sequence[Recomputation], successor: Successor | None, only: str
         held=measure.of(identifier(layout.catalog.database, live.name)),
         units=tuple(numbers),
         successor=measure.of(successor.table) if successor else None,
-        successor_is_alike=bool(
-            wanted
-            and (
-                wanted.history == "as_is"
-                or (wanted.fingerprint, wanted.source) == (built.fingerprint, built.source)
-            )
-        ),
+        successor_is_alike=wanted is not None and _is_alike(built, wanted),
         recomputations=tuple(measure.of(select) for way in ways for select in way.selects()),
         lack=f"its SQL does not give from what {built.source} holds now",
         doubt=next(iter(explanations), None),

@@ -1,0 +1,41 @@
+"""Changes that keep history, for the fault benchmark. Each edits the project and gives a build's options."""
+
+from itertools import count
+
+from tests.harness.project import SUMMING, TOTALS
+
+PARSED = "pipelines/pl__main/parsed.sql"
+_numbers = count()
+
+
+def add_column(project):
+    project.edit(PARSED, "SELECT ", f"SELECT 1::UInt8 AS added_{next(_numbers)}, ")
+    return ["--changed", "--forward-only"]
+
+
+def keep_history(project):
+    return ["--keep-history"]
+
+
+def restate(project):
+    return ["--keep-history", "--start-time=-1s", "--end-time", "2100-01-01"]
+
+
+def re_sort(project):
+    orders = ['order_by ["id"]', 'order_by ["key", "id"]']
+    project.edit(PARSED, *(orders if orders[0] in (project.root / PARSED).read_text() else orders[::-1]))
+    return ["--changed", "--forward-only"]
+
+
+def change_codec(project):
+    project.model("totals", TOTALS, f'{SUMMING}, columns (total (codec "ZSTD({1 + next(_numbers) % 9})"))')
+    return ["--changed"]
+
+
+CHANGES = (add_column, keep_history, restate, re_sort, change_codec)
+
+
+def lose_the_source(project):
+    """From here on, only the tables have the rows."""
+    project.assert_exact()
+    project.execute(f"TRUNCATE TABLE {'incoming' if project.adopted else 'raw__events'}")
