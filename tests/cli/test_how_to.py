@@ -49,7 +49,8 @@ def use_shared_servers(project):
     target = f'sandbox = false\ndatabase = "{project.database}"\nconnection = {{ {address}, {login} }}\n'
     project.write("streambuild_local.toml", f"[targets.sandbox]\n{target}[targets.dev]\n{target}")
     project.edit("streambuild_project.toml", "localhost:9092", project.servers.broker)
-    project.create_topic("events")
+    project.edit("sources/events.yml", "topic: events", f"topic: {project.topic}")
+    project.create_topic(project.topic)
 
 
 @pytest.mark.parametrize("page", sorted((DOCS / "how-to").glob("*.md")), ids=lambda page: page.stem)

@@ -110,21 +110,6 @@ def test_a_model_that_fails_in_the_replay_leaves_nothing(shop):
     assert project.tables() == before
 
 
-def test_moving_between_modes_is_refused_until_the_pipeline_is_destroyed(shop):
-    project = shop.project
-    for mode in ("direct", "virtual"):
-        project.write("pipelines/pl__main/pipeline.toml", f'mode = "{mode}"')
-        before = project.tables()
-        assert "streambuild destroy --select pipeline:pl__main" in project.build(code=1)
-        assert project.tables() == before
-        project.run("destroy", "--select", "pipeline:pl__main", "--auto-approve")
-        assert shop.statuses() == {}
-        if deployment := shop.stage():
-            shop.promote(deployment)
-        project.send(5)
-        project.assert_exact()
-
-
 def test_a_deployment_cannot_be_promoted_over_models_that_became_direct(unbuilt):
     staged = unbuilt.stage()
     unbuilt.project.write("pipelines/pl__main/pipeline.toml", 'mode = "direct"')

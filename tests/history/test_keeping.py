@@ -184,8 +184,10 @@ def test_a_pipeline_moves_to_virtual_and_back_under_its_readers(ledger):
 
 
 def test_a_move_drops_protected_tables_only_with_their_token(built):
-    protection = '[protection]\nconfirmation = "GO"'
-    built.write("pipelines/pl__main/pipeline.toml", f'mode = "virtual"\n{protection}')
+    built.write("pipelines/pl__main/pipeline.toml", '[protection]\nconfirmation = "GO"')
+    built.build("--changed")
+    (built.root / "pipelines/pl__main").rename(built.root / "pipelines/pl__staged")
+    built.write("pipelines/pl__staged/pipeline.toml", 'mode = "virtual"')
     promote = ("deployment", "promote", Shop(built).stage(), "--auto-approve")
     assert "--confirm GO" in built.run(*promote, code=1).output
     built.run(*promote, "--confirm", "GO")

@@ -125,7 +125,7 @@ def test_rows_deleted_by_hand_are_said_to_come_back(built):
 
 
 @pytest.mark.parametrize("cause", ["expired", "backfilled"])
-def test_a_new_model_that_gets_less_history_than_its_parent_holds(project, cause):
+def test_a_new_model_gets_the_history_that_its_parent_holds_or_the_plan_warns(project, cause):
     project.adopted_source()
     project.model("latest", PARSED_FROM_TABLE, LATEST)
     project.build()
@@ -137,9 +137,13 @@ def test_a_new_model_that_gets_less_history_than_its_parent_holds(project, cause
             "INSERT INTO tbl__latest SELECT number, 0, 0, now64(3) - INTERVAL number DAY FROM numbers(4, 6)"
         )
     project.model("child", 'SELECT id::UInt64 AS id FROM __ref("latest")', LATEST)
+    project.model("latest", PARSED_FROM_TABLE, f"{LATEST}, replay_anchor never")
     (warning,) = project.json("plan", "--changed")["warnings"]
     assert "child is replayed from events" in warning and "less history than its parent" in warning
     assert " 6 " in warning
+    project.model("latest", PARSED_FROM_TABLE, LATEST)
+    assert "warning" not in project.build("--changed")
+    assert project.value("SELECT count() FROM tbl__child") == 10
 
 
 def test_additions_by_hand_are_named_and_are_no_drift(built):

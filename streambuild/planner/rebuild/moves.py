@@ -1,6 +1,7 @@
 """Plans what else a model's move between direct and virtual needs, once its rows are in the new table."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from streambuild.catalog import Relation
 from streambuild.catalog.details import Deployment, FeedDetails
@@ -43,9 +44,12 @@ def leave_deployments(closure: Closure, step: StepDraft) -> None:
         draft, step, [*fronts_of(draft, names - closure.models.keys(), "distributed"), *fronts, *copies]
     )
     forget_members(draft, step, names)
-    draft.changes += [
-        dropped(table, "its model is now direct, so no rollback to it is left") for table in copies
-    ]
+    for table in copies:
+        change = dropped(table, "its model is now direct, so you cannot roll back to it")
+        is_live = table is draft.layout.live.get(table.marked.name)
+        draft.changes.append(
+            replace(change, reason="the direct model takes its place") if is_live else change
+        )
 
 
 def direct_tables(layout: Layout, deployment: Deployment) -> list[Relation]:

@@ -199,7 +199,7 @@ def _why_not_seeded(layout: Layout, model: Model, live: Relation, column: str, t
     if model.aggregates:
         splittable += [{"SummingMergeTree"}, {"AggregatingMergeTree"}]
         if (own := time_column_of(model)) is None or why_not_split(layout.graph, model, live, own):
-            return "an aggregate cannot be split by time without a time column that stays as it is"
+            return "an aggregate cannot be split by time"
     elif not timed or not carries_time(layout, model.name, column):
         return f"it does not carry the source's {column} unchanged"
     if engines not in splittable:
