@@ -106,7 +106,10 @@ def test_physical_design_changes_with_no_replay_and_no_gate(ledger):
                 project.value(f"SELECT sum(rows) FROM system.projection_parts WHERE {here} AND active")
                 == ledger.events
             )
-            assert project.value(f"SELECT marks_bytes FROM system.data_skipping_indices WHERE {here}") > 0
+            assert (
+                project.value(f"SELECT data_compressed_bytes FROM system.data_skipping_indices WHERE {here}")
+                > 0
+            )
     assert "SAMPLE BY id" in definition(project) and "INDEX" not in definition(project).partition("ENGINE")[0]
     assert project.tables()["tbl__daily"] == child
 
