@@ -119,7 +119,7 @@ class Benchmark:
         full = {}
         for name, target in targets.items():
             for model in CASCADE[:2]:
-                target.edit(model, "order_by", 'partition_by "toMonday(_replay_timestamp)", order_by')
+                target.edit(model, "order_by", 'partition_by "toDate(_replay_timestamp)", order_by')
             target.land(sizes[name], apart_ms=100 * 86_400_000 / sizes[name])
             full[name] = target.rebuild()
         day = ("--keep-history", "--start-time", "2025-02-20", "--end-time", "2025-02-21")

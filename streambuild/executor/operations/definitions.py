@@ -11,7 +11,7 @@ from streambuild.planner.difference import seal
 from streambuild.planner.operations.definitions import RecordDefinitions
 from streambuild.sql import names
 from streambuild.sql.quoting import identifier, literal
-from streambuild.sql.times import first_moment, seconds_of
+from streambuild.sql.times import first_moment, seconds_of, within
 from streambuild.warehouse.inspect import read_relations
 
 
@@ -37,8 +37,11 @@ def record_definitions(operation: RecordDefinitions, run: StepRun) -> None:
 
 
 def _after_kept_rows(run: StepRun, table: str, column: Column) -> int:
-    latest = seconds_of(f"maxOrNull({identifier(column.name)})")
-    moment: int = run.client.value(
-        f"SELECT greatest(ifNull({latest}, 0), toInt64(now())) + 1 FROM {run.ddl.name(table)}"
+    now = run.client.value("SELECT toInt64(now())")
+    # The filter lets the server skip the partitions of the past.
+    latest = run.client.value(
+        f"SELECT {seconds_of(f'maxOrNull({identifier(column.name)})')} FROM {run.ddl.name(table)} "
+        f"WHERE {within(column, Span(now))}"
     )
+    moment = (latest or now) + 1
     return first_moment(column, moment)
