@@ -1,8 +1,9 @@
 """Asks every shard what its tables hold, and settles which rows a build keeps and which it recomputes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from streambuild.actions.reach import Shard, find_reach
 from streambuild.catalog import Catalog, Column, Relation
 from streambuild.catalog.spans import Span
 from streambuild.compiler.graph import Graph, Model
@@ -13,13 +14,9 @@ from streambuild.planner.history import ranges
 from streambuild.planner.history.division import Division, old_values
 from streambuild.planner.history.outline import Outline
 from streambuild.planner.history.ranges import Wanted
-from streambuild.planner.history.surveys import Survey, plan_survey
-from streambuild.planner.layout import Layout
 from streambuild.planner.rebuild.closure import Closure
-from streambuild.planner.rebuild.origins import find_origins
 from streambuild.planner.rebuild.scope import Scope
 from streambuild.planner.rebuild.windows import Window, choose_windows, with_outline
-from streambuild.planner.recomputation import CannotJudge
 from streambuild.planner.request import BuildRequest
 from streambuild.sql.column_types import is_nullable
 from streambuild.sql.engines import engine_ttl, expiry_condition, may_keep_longer
@@ -27,34 +24,7 @@ from streambuild.sql.expressions import column_names
 from streambuild.sql.quoting import identifier
 from streambuild.sql.times import first_moment, negated, within
 from streambuild.warehouse.client import Client, ServerError
-from streambuild.warehouse.surveys import Findings, Surveyor
 from streambuild.wording import format_flag_time
-
-
-@dataclass(frozen=True)
-class _Shard:
-    client: Client
-    closure: Closure
-    # As a replay would have them, and as they are settled so far.
-    usual: dict[str, Window]
-    windows: dict[str, Window]
-
-    @property
-    def layout(self) -> Layout:
-        return self.closure.draft.layout
-
-
-@dataclass(frozen=True)
-class _Reach:
-    """How far back a model can be recomputed."""
-
-    # None if there is no limit.
-    start: int | None = None
-    # What the table holds before that and cannot be recomputed. It completes "holds".
-    surplus: str | None = None
-    # The input has lost those rows. Otherwise they may never have been in it.
-    is_lost: bool = False
-    input_start: int | None = None
 
 
 def outline_histories(
@@ -64,14 +34,12 @@ def outline_histories(
     shards = []
     for client, catalog in zip(clients, catalogs, strict=True):
         closure = Closure(Draft(graph, catalog, ""), models, None)
-        shards.append(
-            _Shard(client, closure, choose_windows(closure.draft.layout, models.values(), request), {})
-        )
+        shards.append(Shard(client, closure, choose_windows(closure.draft.layout, models.values(), request)))
     return dict(_Outliner(shards, scope, request.span(catalogs[0].now)).outlines())
 
 
 class _Outliner:
-    def __init__(self, shards: Sequence[_Shard], scope: Scope, asked: Span) -> None:
+    def __init__(self, shards: Sequence[Shard], scope: Scope, asked: Span) -> None:
         self.shards = shards
         self.scope = scope
         self.asked = asked
@@ -82,11 +50,10 @@ class _Outliner:
             model = self.graph.models[name]
             outline = self._outline(model)
             for shard in self.shards:
-                shard.windows[name] = with_outline(shard.layout, model, shard.usual[name], outline)
-                shard.closure.keeping.update([name] if shard.windows[name].division else ())
+                shard.settle(model, with_outline(shard.layout, model, shard.usual[name], outline))
             yield name, self._counted(model, outline)
 
-    def _tables(self, model: Model) -> list[tuple[_Shard, Relation]]:
+    def _tables(self, model: Model) -> list[tuple[Shard, Relation]]:
         found = ((shard, shard.layout.table_to_keep(model)) for shard in self.shards)
         return [(shard, table) for shard, table in found if table and model.storage and not table.is_view]
 
@@ -136,12 +103,17 @@ class _Outliner:
         return Wanted(span, follows_input=True)
 
     def _divided(self, model: Model, column: Column, wanted: Wanted, outline: Outline) -> Outline:
-        surveys = [(shard, self._survey(shard, model, table, column)) for shard, table in self._tables(model)]
-        reach = self._reach(model, surveys, wanted.span, with_margin=not wanted.is_firm)
+        tables = self._tables(model)
+        for shard in self.shards:
+            # Any range will do to find the table that feeds it.
+            shard.settle(model, Window(division=Division(column, Span())))
+        reach = find_reach(model, column, tables, wanted.span, with_margin=not wanted.is_firm)
         span = _aligned(column, wanted.span.starting(reach.start))
         is_whole = reach.start is None or wanted.span.starting(reach.start) == wanted.span
         if wanted.is_firm and not is_whole and reach.is_lost:
-            possible = self._reach(model, surveys, Span(span.start), with_margin=True).start or span.start
+            possible = (
+                find_reach(model, column, tables, Span(span.start), with_margin=True).start or span.start
+            )
             raise _out_of_reach(model, column, wanted.span, first_moment(column, possible or 0))
         if wanted.is_firm:
             asked = _aligned(column, wanted.span)
@@ -170,70 +142,6 @@ class _Outliner:
             for shard, table in self._tables(model)
         )
 
-    def _survey(self, shard: _Shard, model: Model, table: Relation, column: Column) -> Survey:
-        # Any range will do: it is the same table that feeds the model.
-        windows = {**shard.windows, model.name: Window(division=Division(column, Span()))}
-        time = (column, f"({old_values(model, table)[column.name]})")
-        return plan_survey(shard.closure, model, table, time, find_origins(shard.closure, windows))
-
-    def _reach(
-        self, model: Model, surveys: Sequence[tuple[_Shard, Survey]], span: Span, with_margin: bool
-    ) -> _Reach:
-        """That of the shard which reaches back least far."""
-        reaches = [self._reach_on(model, shard, survey, span, with_margin) for shard, survey in surveys]
-        latest = max(reaches, key=lambda reach: (reach.start is not None, reach.start))
-        return replace(latest, is_lost=any(reach.is_lost for reach in reaches))
-
-    def _reach_on(self, model: Model, shard: _Shard, survey: Survey, span: Span, with_margin: bool) -> _Reach:
-        now, thinned = shard.layout.catalog.now, ranges.last_thinned(shard.layout, survey)
-        # The newest rows keep coming, and cannot have expired.
-        found = _run(model, Surveyor(shard.client, survey, thinned and min(thinned, now - 60)), span)
-        surplus = found.surplus
-        has_thinned = thinned is not None and span.starting(thinned) != span
-        limits = [surplus.end] if surplus else []
-        is_lost = surplus is not None and (
-            has_thinned or found.first_given is None or surplus.start < found.first_given
-        )
-        if (
-            thinned
-            and has_thinned
-            and (
-                found.used_new_sql or ranges.may_miss_a_loss(survey, span.starting(max(limits, default=None)))
-            )
-        ):
-            limits, is_lost = [*limits, thinned], True
-        ttl = engine_ttl(survey.origin.engine_full) if survey.origin else None
-        if with_margin and (limits or has_thinned) and (clear := ranges.clear_of_ttl(now, ttl)):
-            limits.append(clear)
-        if (expired := self._newly_expired(model, shard)) and span.starting(expired) != span:
-            limits, is_lost = [*limits, expired], True
-        if not limits:
-            return _Reach()
-        held = shard.layout.catalog.arrivals_at(model.source).held
-        reads_source = survey.origin is not None and survey.origin.name == survey.source.relation
-        starts = [
-            found.first_given or max(limits),
-            *([min(held) * ranges.HOUR] if held and reads_source else ()),
-        ]
-        input_start = min(max(limits), max(starts)) if surplus and surplus.start < max(starts) else None
-        return _Reach(max(limits), surplus.amount if surplus else None, is_lost or not surplus, input_start)
-
-    def _newly_expired(self, model: Model, shard: _Shard) -> int | None:
-        """Up to when a parent's new TTL removes the rows that this model would be recomputed from."""
-        name, limits = model.driving or "", []
-        while parent := shard.closure.models.get(name):
-            table = shard.closure.present_table(name)
-            ttl = parent.storage.ttl if parent.storage else None
-            if (
-                table
-                and name in shard.closure.keeping
-                and may_keep_longer(ttl or "", engine_ttl(table.engine_full) or "")
-            ):
-                now = shard.layout.catalog.now
-                limits.append(ranges.clear_of_ttl(now, ttl) or now)
-            name = parent.driving or ""
-        return max(limits, default=None)
-
     def _counted(self, model: Model, outline: Outline) -> Outline:
         tables = self._tables(model)
         if not tables:
@@ -249,7 +157,7 @@ def _aligned(column: Column, span: Span) -> Span:
     return Span(*(None if bound is None else first_moment(column, bound) for bound in span))
 
 
-def _count(shard: _Shard, model: Model, table: Relation) -> tuple[int, int, int]:
+def _count(shard: Shard, model: Model, table: Relation) -> tuple[int, int, int]:
     """A table's rows, those that are kept, and those of them that a new TTL removes."""
     rows, division = table.rows or 0, shard.windows[model.name].division
     if division is None or model.storage is None:
@@ -271,15 +179,6 @@ def _count(shard: _Shard, model: Model, table: Relation) -> tuple[int, int, int]
         # The plan's checks run next, and say what is wrong and where.
         return rows, rows, 0
     return max(rows, replaced), max(0, rows - replaced), expiring
-
-
-def _run(model: Model, surveyor: Surveyor, span: Span) -> Findings:
-    try:
-        return surveyor.run(span)
-    except (CannotJudge, ServerError) as error:
-        cause = error.summary if isinstance(error, ServerError) else str(error)
-        message = f"Which rows of `{model.name}` can be recomputed could not be measured: {cause}"
-        raise Refused([Diagnostic(message, model.file, hint="--forward-only keeps them all.")]) from None
 
 
 def _out_of_reach(model: Model, column: Column, asked: Span, possible: int) -> Refused:

@@ -8,7 +8,7 @@ from streambuild.catalog.spans import Span
 from streambuild.sql.column_types import base_type
 from streambuild.sql.quoting import identifier
 
-DAY = 86400
+HOUR, DAY = 3600, 86400
 
 
 def is_date(type_text: str) -> bool:

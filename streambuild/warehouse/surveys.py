@@ -7,10 +7,10 @@ from streambuild.catalog.spans import Span
 from streambuild.planner.history.surveys import Rows, Survey
 from streambuild.planner.operations.proofs import Unit
 from streambuild.planner.recomputation import CannotJudge
+from streambuild.sql.times import HOUR
 from streambuild.warehouse.client import Client, ServerError
 from streambuild.warehouse.in_flight import await_rows_in_flight
 
-HOUR = 3600
 # Looking for each row takes memory for each, so the server is told to go on with its disk.
 _SPILL = {"max_bytes_before_external_group_by": 256 << 20}
 _MOST_LOOKS = 5

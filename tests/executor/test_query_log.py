@@ -11,6 +11,7 @@ from tests.harness.interference import before
 from tests.harness.project import Project
 from tests.harness.reconfigured import restart
 from tests.harness.servers import Servers
+from tests.history.ledger import BY_ID, Ledger
 
 # Sent once for each chunk, round or batch.
 REPEATED = re.compile(r"\{\{(chunk|batch|what has a work name)|MOVE PARTITION|TRUNCATE")
@@ -85,3 +86,10 @@ def test_a_staged_build_a_promotion_and_a_source_update(project):
     project.kafka_source(settings={"kafka_max_block_size": 500}, retention={"duration": "400d"})
     sent = apply_and_compare(project, lambda workspace: plan_source_update(workspace, "events"))
     assert any("ENGINE = Kafka" in sql for sql in sent) and any("MODIFY TTL" in sql for sql in sent)
+
+
+def test_a_build_that_keeps_history(project):
+    ledger = Ledger(project).start()
+    ledger.scale(10, f'{BY_ID}, indexes (by_key "key TYPE minmax")')
+    sent = apply_and_compare(project, lambda workspace: workspace.plan(keep_history=True))
+    assert any("DROP PART" in sql for sql in sent) and any("MATERIALIZE INDEX" in sql for sql in sent)

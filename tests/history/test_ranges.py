@@ -29,7 +29,7 @@ def test_what_the_source_covers_is_recomputed_while_late_rows_arrive(project, vi
     assert lines(project.json("plan", "--keep-history")) == {
         "parsed": "keeps 156 rows, and recomputes _replay_timestamp from 2026-03-07 12:00:00 UTC on "
         "(84 rows now); its input does not reach further back",
-        "daily": "keeps no rows, and recomputes the whole table (10 rows now)",
+        "daily": "keeps no rows, and recomputes the whole table from parsed (10 rows now)",
     }
     with traffic(project, READS, lambda: ledger.send([3, 155, 156, 300]), pause=0.1):
         ledger.apply("--keep-history")

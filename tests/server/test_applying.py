@@ -54,6 +54,8 @@ def test_lost_history_comes_first_and_needs_consent(project, ui):
     assert plan.startswith("History would be lost")
     assert "streambuild build" in plan and "build --allow-history-loss" not in plan
     assert "Tick its box" in apply(ui).text
+    assert "tick Keep history" in plan
+    assert "keeps 10 rows" in text_of(ui.get("/panels/plans/build", keep_history="on"))
     assert project.value("SELECT count() FROM tbl__parsed") == 10
     assert "succeeded" in ending_of(ui, apply(ui, **{"gate-history_loss": "accepted"}))
     assert project.value("SELECT count() FROM tbl__parsed") == 0

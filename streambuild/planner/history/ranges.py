@@ -1,6 +1,6 @@
 """Settles the range that a model recomputes, from what was asked and what a survey found."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from streambuild.catalog import Column, Relation
@@ -12,11 +12,11 @@ from streambuild.errors import Diagnostic, Refused
 from streambuild.planner.history.division import why_not_split
 from streambuild.planner.history.surveys import Survey
 from streambuild.planner.layout import Layout
-from streambuild.planner.rebuild.windows import EXPIRY_MARGIN
-from streambuild.sql.engines import engine_ttl, retention_seconds
-from streambuild.sql.times import first_value, last_value, seconds_of
-
-HOUR = 3600
+from streambuild.planner.rebuild.closure import Closure
+from streambuild.planner.rebuild.origins import Origin
+from streambuild.planner.rebuild.windows import clear_of_ttl
+from streambuild.sql.engines import engine_ttl, expiries, retention_seconds
+from streambuild.sql.times import HOUR, first_value, last_value, seconds_of
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def derived_span(model: Model, column: Column, parent: Column, span: Span) -> st
 
 def last_thinned(layout: Layout, survey: Survey) -> int | None:
     """The end of the last hour of which the table that is recomputed from is known to have lost rows."""
-    if survey.origin and survey.origin.name != survey.source.relation:
+    if survey.origin and not survey.reads_source:
         span = retention_seconds(engine_ttl(survey.origin.engine_full))
         return layout.catalog.now - span if span else None
     arrivals = layout.catalog.arrivals_at(survey.source.name)
@@ -87,10 +87,15 @@ def last_thinned(layout: Layout, survey: Survey) -> int | None:
     return max(((hour + 1) * HOUR for hour in thinned), default=None)
 
 
-def clear_of_ttl(now: int, ttl: str | None) -> int | None:
-    """From here on, an input's TTL removes no row in the time that it takes to approve and run a plan."""
-    span = retention_seconds(ttl)
-    return now - span + min(span // 2, EXPIRY_MARGIN) if span else None
+def last_expired_above(closure: Closure, model: Model, origins: Mapping[str, Origin]) -> int | None:
+    """Up to when the TTL of a new table, through which the model is fed, removes rows that a survey sees."""
+    now, name, limits = closure.draft.catalog.now, origins[model.name].name, []
+    while parent := closure.models.get(name):
+        ttl = parent.storage.ttl if parent.storage else None
+        if closure.expires_more(name) if name in closure.keeping else expiries(ttl or ""):
+            limits.append(clear_of_ttl(now, ttl) or now)
+        name = "" if name in closure.keeping else origins[name].name
+    return max(limits, default=None)
 
 
 def may_miss_a_loss(survey: Survey, span: Span) -> bool:

@@ -9,6 +9,7 @@ from streambuild.compiler.graph import Model
 from streambuild.planner.history.choices import Choice
 from streambuild.planner.history.division import Division
 from streambuild.planner.history.sameness import has_same_keys
+from streambuild.sql.column_types import is_nullable
 from streambuild.sql.references import parse_query
 
 _QUERIES_REMEMBERED = 3
@@ -53,6 +54,8 @@ def _kept(model: Model, old: Relation, division: Division, choice: Choice) -> Ke
         )
     if current is not None and division.span:
         current = joined([*current, division.span])
+    if current == (Span(),) and division.column and not is_nullable(division.column.type):
+        current = None
     queries = [built.query] * choice.is_edited + list(before.earlier_queries) if built else []
     # Only those that read nothing but the present inputs can be run again.
     usable = (

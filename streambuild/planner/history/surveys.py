@@ -11,6 +11,7 @@ from streambuild.catalog import Column, Relation
 from streambuild.catalog.spans import Span
 from streambuild.compiler.graph import Model
 from streambuild.compiler.time_columns import is_merge_key
+from streambuild.planner.history.division import old_values
 from streambuild.planner.operations.proofs import Unit
 from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.rebuild.origins import Origin, new_rows
@@ -48,6 +49,10 @@ class Survey:
     settings: Mapping[str, Scalar] = field(default_factory=dict)
 
     @property
+    def reads_source(self) -> bool:
+        return self.origin is not None and self.origin.name == self.source.relation
+
+    @property
     def counts_rows(self) -> bool:
         """Whether it would notice that only some of a bucket's input is gone."""
         replaces = self.table.engine.endswith("ReplacingMergeTree")
@@ -82,10 +87,9 @@ class Survey:
 
 
 def plan_survey(
-    closure: Closure, model: Model, old: Relation, time: tuple[Column, str], origins: Mapping[str, Origin]
+    closure: Closure, model: Model, old: Relation, column: Column, origins: Mapping[str, Origin]
 ) -> Survey:
-    """`time` is the time column, and SQL for it over the old table."""
-    layout, (column, old_time) = closure.draft.layout, time
+    layout, old_time = closure.draft.layout, f"({old_values(model, old)[column.name]})"
     source = layout.graph.sources[model.source or ""]
     assert isinstance(source, StreamSource) and model.storage
     select = new_rows(closure, model, origins)

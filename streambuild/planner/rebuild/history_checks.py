@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from streambuild.catalog import Definition, Relation
 from streambuild.compiler.graph import Model
+from streambuild.compiler.time_columns import time_column_of
 from streambuild.planner.history.choices import Choice
 from streambuild.planner.operations.proofs import Proof, Recount, Unit
 from streambuild.planner.plan import EarlyProof, Gate
@@ -85,9 +86,7 @@ class HistoryChecks:
         if self.choices[model.name].history == "replay" and model.name not in self.closure.keeping:
             return Gate("history_loss", model.name, loss, can_keep=True)
         why = "It has no time column, so only --forward-only can keep them."
-        return Gate(
-            "history_loss", model.name, loss if model.name in self.closure.keeping else f"{loss} {why}"
-        )
+        return Gate("history_loss", model.name, loss if time_column_of(model) else f"{loss} {why}")
 
     def is_worth_an_early_proof(self, live: Relation) -> bool:
         """It costs a pass over the source. So that must be small, or the table suspiciously large."""

@@ -79,10 +79,10 @@ def find_origin(
 
 
 def find_origins(closure: Closure, windows: Mapping[str, Window]) -> dict[str, Origin]:
-    """For each streamed table that has a window so far."""
+    """For each table that a stream drives."""
     origins: dict[str, Origin] = {}
     for model in closure.tables:
-        if model.name in windows and closure.draft.graph.sources[model.source or ""].is_stream:
+        if closure.draft.graph.sources[model.source or ""].is_stream:
             origins[model.name] = find_origin(closure, model, windows, origins)
     return origins
 

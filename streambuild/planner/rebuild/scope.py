@@ -41,7 +41,8 @@ def choose_scope(graph: Graph, catalogs: Sequence[Catalog], request: BuildReques
         if name in changed:
             reasons[name] = changed[name]
         elif not request.changed and (forced or graph.models[name].mode == "direct"):
-            reasons[name] = "selected" if request.select else "full rebuild"
+            is_replayed = (request.history or graph.models[name].history) == "replay"
+            reasons[name] = "selected" if request.select or not is_replayed else "full rebuild"
     asked = {
         name for name in reasons if not request.changed and (forced or graph.models[name].mode == "direct")
     }

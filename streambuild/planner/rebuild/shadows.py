@@ -24,7 +24,7 @@ from streambuild.planner.rebuild.history_loss import skipped_rows
 from streambuild.planner.rebuild.in_place import protection_of
 from streambuild.planner.rebuild.model_checks import check_model
 from streambuild.planner.rebuild.origins import keeps_emitted_rows
-from streambuild.planner.rebuild.windows import Window, choose_windows, with_outline
+from streambuild.planner.rebuild.windows import choose_windows, with_outline
 from streambuild.planner.repeats import deduplicating
 from streambuild.planner.request import BuildRequest, Outside
 from streambuild.planner.steps import StepDraft
@@ -199,7 +199,7 @@ class Rebuild:
         action: Action = "stage" if self.closure.deployment else "replace" if live or taken else "create"
         edited = live is not None and not live.definition.fingerprint.startswith(model.fingerprint)
         old = live.definition.columns if live else taken.columns if taken else model.columns
-        window = self.windows.get(model.name, Window())
+        window, origin = self.windows[model.name], self.fills.origins.get(model.name)
         self.draft.changes.append(
             Change(
                 action=action,
@@ -213,7 +213,9 @@ class Rebuild:
                 if live and edited
                 else (),
                 replay=window.explanation,
-                history=self.outlines[model.name].describe(window.division),
+                history=self.outlines[model.name].describe(
+                    window.division, origin.name if origin else model.driving
+                ),
                 fingerprint=fingerprint(self.draft.graph, model),
             )
         )

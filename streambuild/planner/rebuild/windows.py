@@ -19,7 +19,7 @@ from streambuild.sql.quoting import unquote
 from streambuild.wording import format_duration, format_time
 
 # Time to approve a plan, in which the source's TTL must not reach the window.
-EXPIRY_MARGIN = 6 * 3600
+_EXPIRY_MARGIN = 6 * 3600
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,8 @@ def cutoffs(graph: Graph, request: BuildRequest, now: int) -> list[int]:
 
 def choose_windows(layout: Layout, models: Iterable[Model], request: BuildRequest) -> dict[str, Window]:
     """For the models of a closure, each after its inputs, if they are replayed."""
-    start = request.span(layout.catalog.now).start
+    # With --keep-history it bounds what is recomputed, and a new model still gets all there is.
+    start = None if request.keep_history else request.span(layout.catalog.now).start
     windows: dict[str, Window] = {}
     # Model to why its old rows are no longer right.
     breaking: dict[str, str] = {}
@@ -116,6 +117,12 @@ def with_outline(layout: Layout, model: Model, window: Window, outline: Outline)
     )
 
 
+def clear_of_ttl(now: int, ttl: str | None) -> int | None:
+    """From here on, an input's TTL removes no row in the time that it takes to approve and run a plan."""
+    span = retention_seconds(ttl)
+    return now - span + min(span // 2, _EXPIRY_MARGIN) if span else None
+
+
 def carries_time(layout: Layout, name: str | None, column: str) -> bool:
     """Whether a live model's `column` is its source's, handed down unchanged."""
     while name in layout.live:
@@ -170,11 +177,11 @@ def _within_held_rows(layout: Layout, source: StreamSource, window: Window, may_
     table = catalog.relations.get(source.relation)
     if table is None or collapses(table.engine):
         return window
-    if span := retention_seconds(engine_ttl(table.engine_full)):
-        since = max(since, catalog.now - span + min(span // 2, EXPIRY_MARGIN))
+    if clear := clear_of_ttl(catalog.now, engine_ttl(table.engine_full)):
+        since = max(since, clear)
     arrivals = catalog.arrivals_at(source.name)
     # Losses are known by the hour. In the hour of the start, a TTL accounts for them.
-    first = -(-since // 3600) if span else since // 3600
+    first = -(-since // 3600) if clear else since // 3600
     thinned = [hour for hour, rows in arrivals.tallied.items() if arrivals.held.get(hour, 0) < rows]
     if thinned and max(thinned) >= first:
         since = (max(thinned) + 1) * 3600
