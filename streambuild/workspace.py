@@ -27,7 +27,7 @@ from streambuild.sql.secrets import hidden
 from streambuild.warehouse.broker_threads import thread_warnings
 from streambuild.warehouse.client import Client
 from streambuild.warehouse.inspect import read_catalog
-from streambuild.warehouse.kafka import create_topics, is_security_setting, login_warnings
+from streambuild.warehouse.kafka import create_topics, login_warnings
 from streambuild.warehouse.plan_checks import run_checks
 
 
@@ -83,7 +83,10 @@ class Workspace:
             return graph
         return replace(
             graph,
-            sources={name: _on_broker(source, sandbox.broker) for name, source in graph.sources.items()},
+            sources={
+                name: source.in_sandbox(sandbox.broker, sandbox.registry)
+                for name, source in graph.sources.items()
+            },
         )
 
     @property
@@ -172,16 +175,9 @@ class Workspace:
         apply(plan, approval, self.clients, run)
 
 
-def _on_broker(source: Source, broker: str) -> Source:
-    if not isinstance(source, KafkaSource):
-        return source
-    settings = {name: value for name, value in source.settings.items() if not is_security_setting(name)}
-    return replace(source, broker_list=broker, settings=settings, secret_keys=(), secrets=dict)
-
-
 def _secrets_of(source: Source) -> Mapping[str, str]:
     if isinstance(source, KafkaSource):
-        return source.secrets()
+        return source.read_secrets()
     if not isinstance(source, PostgresSource):
         return {}
     if source.password_env and source.password_env not in os.environ:

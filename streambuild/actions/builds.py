@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from streambuild.actions.history import outline_histories
 from streambuild.actions.proofs import with_proofs
+from streambuild.actions.schemas import with_schema_warnings
 from streambuild.catalog import Catalog
 from streambuild.compiler.graph import Graph
 from streambuild.errors import ProjectError
@@ -65,7 +66,7 @@ def plan_build(workspace: Workspace, request: BuildRequest, *, writing: bool = F
     ]
     outlines = outline_histories(graph, workspace.clients, catalogs, scope, request)
     plan = build.plan_build(graph, catalogs, request, scope, outside, outlines, names.new_run_id())
-    plan = workspace.checked(plan)
+    plan = with_schema_warnings(workspace.checked(plan), workspace, graph.sources)
     return with_proofs(plan, workspace.clients)
 
 

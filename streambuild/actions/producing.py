@@ -1,36 +1,95 @@
-"""Sends the lines of a JSON Lines file to a source's topic."""
+"""Sends the lines of a file to a source's topic, in the source's format."""
 
 import json
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from streambuild.actions.sources import managed_source
 from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
 from streambuild.project.encoding import find_encoding
+from streambuild.project.sources import KafkaSource
 from streambuild.warehouse import kafka
+from streambuild.warehouse.serializers import Serializer, Unfit, serializer
 from streambuild.workspace import Workspace
 
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_LINES_AT_ONCE = 1000
 
-def count_messages(file: Path) -> int:
-    """Reads the whole file, so that a bad line is found before any is sent."""
-    return sum(1 for _ in _messages(file))
+
+class _Line(NamedTuple):
+    number: int
+    text: str
+
+
+def count_messages(source: KafkaSource, file: Path) -> int:
+    return sum(1 for _ in _lines(source, file))
 
 
 def produce(workspace: Workspace, name: str, file: Path) -> int:
+    """Reads the whole file first, so that a bad line is found before any is sent."""
     source = managed_source(workspace, name)
-    count_messages(file)
-    return kafka.produce(source, _messages(file))
+    count_messages(source, file)
+    if not (source.decoding.columns and _takes_json(source, file)):
+        return kafka.produce(source, (line.text.encode() for line in _lines(source, file)))
+    with serializer(source, source.topic, lambda: workspace.clients[0]) as serialize:
+        for _ in _serialized(source, file, serialize):
+            pass
+        return kafka.produce(source, _serialized(source, file, serialize))
 
 
-def _messages(file: Path) -> Iterator[bytes]:
+def _takes_json(source: KafkaSource, file: Path) -> bool:
+    return file.suffix.lower() in _JSON_SUFFIXES if source.format == "CSV" else source.format != "RawBLOB"
+
+
+def _serialized(source: KafkaSource, file: Path, serialize: Serializer) -> Iterator[bytes | None]:
+    """The line `null` gives a tombstone."""
+    lines = _lines(source, file)
+    while batch := list(islice(lines, _LINES_AT_ONCE)):
+        valued = [line for line in batch if line.text != "null"]
+        messages = iter(
+            _serialize_batch(file, valued, serialize, needs_objects=source.format != "JSONEachRow")
+        )
+        yield from (None if line.text == "null" else next(messages) for line in batch)
+
+
+def _serialize_batch(
+    file: Path, lines: list[_Line], serialize: Serializer, *, needs_objects: bool
+) -> list[bytes]:
+    try:
+        if needs_objects and not all(line.text.startswith("{") for line in lines):
+            raise Unfit("it is not a JSON object")
+        return serialize([line.text for line in lines]) if lines else []
+    except Unfit as unfit:
+        if (half := len(lines) // 2) == 0:
+            message = f"This line does not fit the source: {str(unfit).rstrip('.')}."
+            number, text = lines[0]
+            raise ProjectError(
+                [Diagnostic(message, str(file), number, None, "Nothing was sent.", text[:200])]
+            ) from None
+    halves = (lines[:half], lines[half:])
+    return [
+        each
+        for part in halves
+        for each in _serialize_batch(file, part, serialize, needs_objects=needs_objects)
+    ]
+
+
+def _lines(source: KafkaSource, file: Path) -> Iterator[_Line]:
+    takes_json, header = _takes_json(source, file), [column.name for column in source.decoding.columns]
     try:
         found = find_encoding(file)
         # Messages cannot be taken back, so nothing is sent on a guess.
         with file.open(encoding=found.name if found.has_mark else "utf-8") as lines:
             for number, line in enumerate(lines, 1):
-                if text := line.lstrip("\ufeff").strip():
+                if not (text := line.lstrip("\ufeff").strip()):
+                    continue
+                if takes_json:
                     _require_json(text, file, number)
-                    yield text.encode()
+                    yield _Line(number, text)
+                elif number > 1 or [name.strip('" ') for name in text.split(",")] != header:
+                    yield _Line(number, line.lstrip("\ufeff").rstrip("\n"))
     except UnicodeError:
         raise StreamBuildError(f"{file} is not UTF-8 text.", "Save it as UTF-8.") from None
     except OSError as error:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from streambuild.actions.builds import used_groups
+from streambuild.actions.schemas import with_schema_warnings
 from streambuild.errors import StreamBuildError
 from streambuild.planner.plan import Plan
 from streambuild.planner.request import Outside
@@ -31,7 +32,7 @@ def plan_source_update(workspace: Workspace, name: str, *, writing: bool = False
     plan = changes.plan_source_update(
         workspace.graph, catalogs, source, outside, expiring, names.new_run_id()
     )
-    return workspace.checked(plan)
+    return with_schema_warnings(workspace.checked(plan), workspace, [name])
 
 
 def plan_source_reset(workspace: Workspace, name: str, *, writing: bool = False) -> Plan:

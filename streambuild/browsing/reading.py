@@ -7,6 +7,7 @@ from streambuild.browsing import statements
 from streambuild.catalog import Column
 from streambuild.errors import StreamBuildError
 from streambuild.project.settings import Connection
+from streambuild.project.sources import KafkaSource
 from streambuild.warehouse.client import Client, Row, ServerError, Settings
 
 _LOOKING: Settings = {"readonly": 2, "max_rows_to_read": 2_000_000_000}
@@ -65,9 +66,19 @@ def read_cells(client: Client, rows: str, columns: Sequence[Column], limit: int)
 
 
 def read_messages(
-    client: Client, shard: int, table: str, wanted: statements.MessageFilter, start: Sequence[int], limit: int
+    client: Client,
+    shard: int,
+    source: KafkaSource,
+    wanted: statements.MessageFilter,
+    start: Sequence[int],
+    limit: int,
 ) -> list[Message]:
-    sql = statements.messages(client.ddl.name(table), wanted, start, limit)
+    rows = client.ddl.name(source.relation)
+    if source.format != "JSONAsString":
+        live = {column["name"] for column in client.rows(f"DESCRIBE {rows}")}
+        typed = [column.name for column in source.decoding.columns if column.name in live]
+        rows = statements.as_text(rows, typed, is_binary=source.format in ("AvroConfluent", "Protobuf"))
+    sql = statements.messages(rows, wanted, start, limit)
     return [Message(shard, **row) for row in _look(client, sql, "Narrow it to a partition and some offsets.")]
 
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from streambuild.catalog import Column
-from streambuild.sql.landing import READABLE
+from streambuild.sql.ddl import column_list
+from streambuild.sql.landing import LANDING_COLUMNS, READABLE
 from streambuild.sql.quoting import identifier, literal
 
 LONGEST_CELL = 300
@@ -46,6 +47,16 @@ def cells(rows: str, columns: Sequence[Column], limit: int) -> str:
 def latest(table: str, order: Sequence[str], limit: int, columns: str = "*") -> str:
     keys = ", ".join(f"{identifier(name)} DESC" for name in order)
     return f"(SELECT {columns} FROM {table}{f' ORDER BY {keys}' if keys else ''} LIMIT {limit:d})"
+
+
+def as_text(table: str, typed: Sequence[str], *, is_binary: bool) -> str:
+    """A landing table whose `kafka_value` can be shown: typed columns as JSON, and other bytes in hex."""
+    in_hex = "1" if is_binary else "NOT isValidUTF8(kafka_value)"
+    text = f"if({in_hex}, concat('0x', hex(kafka_value)), kafka_value)"
+    if typed:
+        text = f"if({READABLE}, formatRowNoNewline('JSONEachRow', {column_list(typed)}), {text})"
+    others = column_list(column.name for column in LANDING_COLUMNS if column.name != "kafka_value")
+    return f"(SELECT {others}, _part_offset, {text} AS kafka_value FROM {table})"
 
 
 def messages(table: str, wanted: MessageFilter, start: Sequence[int], limit: int) -> str:

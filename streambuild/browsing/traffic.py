@@ -44,7 +44,7 @@ def browse_messages(
     """One page of landed messages, or None if the source is not built. It does not need the broker."""
     table, end = source.relation, cursor.seen + PAGE_SIZE
     shards = [
-        read_messages(client, shard, table, wanted, cursor.position, end + 1)
+        read_messages(client, shard, source, wanted, cursor.position, end + 1)
         for shard, client in enumerate(workspace.clients)
         if read_identities(client, table)
     ]

@@ -28,6 +28,8 @@ class LandingDetails(Details):
     kafka_topic_list: str = ""
     kafka_group_name: str = ""
     kafka_format: str = ""
+    # The typed columns, each a name and a type as it was written.
+    columns: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

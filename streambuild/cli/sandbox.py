@@ -12,7 +12,7 @@ from streambuild.sandbox import control
 
 @click.group()
 def sandbox() -> None:
-    """Run a disposable ClickHouse server and Kafka broker for this project."""
+    """Run a disposable ClickHouse server, Kafka broker and schema registry for this project."""
 
 
 @sandbox.command()
@@ -54,11 +54,20 @@ def _describe(running: control.Sandbox, as_json: bool) -> None:
     server = running.connections[0]
     if as_json:
         where = {"host": server.host, "port": server.port, "username": server.username}
-        print_json({"running": True, **where, "state_file": running.state_file, "broker": running.broker})
+        print_json(
+            {
+                "running": True,
+                **where,
+                "state_file": running.state_file,
+                "broker": running.broker,
+                "schema_registry": running.registry,
+            }
+        )
         return
     say("The sandbox is running.", "green", bold=True)
     say(f"  ClickHouse  http://{server.address}")
     say(f"  User        {server.username}")
     say(f"  Password    under `password` in {running.state_file}")
     say(f"  Kafka       {running.broker}")
+    say(f"  Registry    {running.registry}")
     say("Add --sandbox to a command to use it. `streambuild sandbox down` stops it and deletes its data.")

@@ -1,10 +1,10 @@
-"""`source update`, `source reset` and `produce`."""
+"""The `source` commands and `produce`."""
 
 from pathlib import Path
 
 import click
 
-from streambuild.actions import producing, sources
+from streambuild.actions import producing, retries, sources
 from streambuild.cli import options
 from streambuild.cli.applying import ask, carry_out, require_unattended
 from streambuild.cli.output import print_json, say
@@ -31,7 +31,7 @@ def source() -> None:
 def update(
     workspace: Workspace, name: str, auto_approve: bool, confirm: tuple[str, ...], as_json: bool
 ) -> None:
-    """Apply a new TTL, consumer settings or credentials. Landed rows and the consumer group stay.
+    """Apply new columns, a TTL, settings or credentials. Landed rows and the consumer group stay.
 
     \b
       streambuild source update order_events
@@ -56,6 +56,21 @@ def reset(
     carry_out(workspace, plan, Approval(confirm), auto_approve)
 
 
+@source.command()
+@_change_options
+def retry(
+    workspace: Workspace, name: str, auto_approve: bool, confirm: tuple[str, ...], as_json: bool
+) -> None:
+    """Decode the messages that were set aside again, and pass each one that decodes on once.
+
+    \b
+      streambuild source retry order_events
+    """
+    require_unattended(auto_approve)
+    plan = retries.plan_source_retry(workspace, name, writing=True)
+    carry_out(workspace, plan, Approval(confirm), auto_approve)
+
+
 @click.command()
 @click.argument("name", metavar="SOURCE")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
@@ -63,7 +78,7 @@ def reset(
 @options.json_option
 @options.with_workspace
 def produce(workspace: Workspace, name: str, file: Path, auto_approve: bool, as_json: bool) -> None:
-    """Send each line of a JSON Lines file to a source's topic. Outside the sandbox it asks first.
+    """Send each line of a file to a source's topic, in its format. Outside the sandbox it asks first.
 
     \b
       streambuild produce order_events sample_data/order_events.jsonl --sandbox
@@ -71,7 +86,7 @@ def produce(workspace: Workspace, name: str, file: Path, auto_approve: bool, as_
     managed = sources.managed_source(workspace, name)
     if not (workspace.sandbox or auto_approve):
         require_unattended(auto_approve)
-        messages = counted(producing.count_messages(file), "message")
+        messages = counted(producing.count_messages(managed, file), "message")
         ask(f"Send {messages} to the topic {managed.topic} at {managed.broker_list}?")
     sent = producing.produce(workspace, name, file)
     if as_json:

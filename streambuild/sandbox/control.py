@@ -34,6 +34,8 @@ class Sandbox:
     ports: list[int]
     broker: str
     password: str = field(repr=False)
+    # The schema registry's URL. A sandbox that an earlier release started has none.
+    registry: str = ""
 
     @property
     def connections(self) -> tuple[Connection, ...]:

@@ -1,4 +1,4 @@
-"""The sandbox's background process: hosts the broker and keeps one ClickHouse process per shard alive."""
+"""The sandbox's background process: hosts the broker and the registry, and keeps each shard alive."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from streambuild.sandbox.broker import start_broker
 from streambuild.sandbox.control import STATE_FILE
 from streambuild.sandbox.engine import Ports, configure
 from streambuild.sandbox.ports import reserved_port
+from streambuild.sandbox.registry import Registry
 
 # An engine that fails within this many seconds cannot start at all, so it is not restarted.
 _SHORTEST_LIFE = 2
@@ -47,6 +48,7 @@ def _keep_serving(folder: Path, broker: str, cluster: list[Ports], owner: int) -
             "ports": [ports.http for ports in cluster],
             "password": password,
             "broker": broker,
+            "registry": Registry().url,
         }
         draft = folder / f"{STATE_FILE}.new"
         draft.write_text(json.dumps(state))

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping
 
 from streambuild.catalog import Column, Storage
-from streambuild.sql.ddl import column_list, settings_clause
+from streambuild.sql.ddl import column_list, settings_clause, structure
+from streambuild.sql.decoding import Decoding
 from streambuild.sql.quoting import Scalar, identifier, literal
 
 _LANDED = (
@@ -25,6 +26,7 @@ _LANDED = (
 )
 LANDING_COLUMNS = tuple(Column(name, type_) for name, type_, _ in _LANDED)
 LANDING_ORDER = ("_replay_partition", "_replay_offset")
+_JSON_TEXT = Decoding()
 READABLE = "kafka_error = ''"
 # The columns that identify one message. A JSON array lands as several rows, which have all of them in common.
 MESSAGE = (
@@ -40,14 +42,27 @@ def landing_storage(ttl: str | None) -> Storage:
     return Storage(order_by=LANDING_ORDER, ttl=ttl)
 
 
-def kafka_definition(settings: Mapping[str, Scalar]) -> str:
+def kafka_definition(settings: Mapping[str, Scalar], decoding: Decoding = _JSON_TEXT) -> str:
     # Without this mode, one message that is not JSON stops the consumer for good.
     everything = {**settings, "kafka_handle_error_mode": "stream"}
-    return f"(message String)\nENGINE = Kafka\n{settings_clause(everything)}"
+    return f"({structure(decoding.read_columns)})\nENGINE = Kafka\n{settings_clause(everything)}"
 
 
-def ingest_select(kafka_table: str) -> str:
-    outputs = ",\n".join(f"    CAST({value} AS {type_}) AS {name}" for name, type_, value in _LANDED)
+def ingest_select(kafka_table: str, decoding: Decoding = _JSON_TEXT) -> str:
+    values = {name: value for name, _, value in _LANDED}
+    if decoding.format != _JSON_TEXT.format:
+        values["kafka_error"] = "_error"
+    if decoding.columns:
+        # ClickHouse gives a message's bytes only if it could not decode them.
+        values["kafka_value"] = "_raw_message"
+    casts = [f"CAST({values[name]} AS {type_}) AS {name}" for name, type_, _ in _LANDED]
+    for column in decoding.columns:
+        value = decoding.value(column)
+        if "Enum" in column.type:
+            # A message that is set aside has 0 here, which may not be a value of the type.
+            value = f"if(_error = '', {value}, defaultValueOfTypeName({literal(column.type)}))"
+        casts.append(f"CAST({value} AS {column.type}) AS {identifier(column.name)}")
+    outputs = ",\n".join(f"    {cast}" for cast in casts)
     return f"SELECT\n{outputs}\nFROM {kafka_table}"
 
 

@@ -66,13 +66,17 @@ def shares_offsets(landing: str) -> str:
     )
 
 
-def later_landings(landing: str) -> str:
-    """Lists the redeliveries: every landing of a message except its first."""
+def later_landings(landing: str, counted: str = READABLE) -> str:
+    """Lists the redeliveries: every landing of a message except its first.
+
+    A landing that was set aside is not `counted`, since the same message may decode when it comes again.
+    """
     return f"""SELECT kafka_topic, _replay_partition, _replay_offset, sent,
     arrayJoin(arrayPopFront(landings)) AS landed
 FROM (
     SELECT {MESSAGE} AS sent, arraySort(groupUniqArray(_replay_landed_at)) AS landings
-    FROM {landing} GROUP BY _replay_partition, _replay_offset, kafka_topic, sent HAVING length(landings) > 1
+    FROM {landing} WHERE {counted}
+    GROUP BY _replay_partition, _replay_offset, kafka_topic, sent HAVING length(landings) > 1
 )
 SETTINGS optimize_aggregation_in_order = 1"""
 

@@ -141,8 +141,9 @@ def _held_condition(client: Client, layout: Layout, source: StreamSource, is_sta
 
 def has_redeliveries(client: Client, table: str) -> bool:
     rows = client.ddl.name(table)
+    # Every landing counts here, since a table that is yet to be taken over has no `kafka_error`.
     return bool(client.value(replay.shares_offsets(rows))) and bool(
-        client.rows(f"SELECT 1 FROM ({replay.later_landings(rows)}) LIMIT 1")
+        client.rows(f"SELECT 1 FROM ({replay.later_landings(rows, '1')}) LIMIT 1")
     )
 
 

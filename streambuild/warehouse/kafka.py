@@ -133,7 +133,7 @@ def _count_vacant(
     return vacant
 
 
-def produce(source: KafkaSource, messages: Iterable[bytes], timeout: float = 15) -> int:
+def produce(source: KafkaSource, messages: Iterable[bytes | None], timeout: float = 15) -> int:
     """Returns once the broker has acknowledged every message."""
     from confluent_kafka import Producer
 

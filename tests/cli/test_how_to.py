@@ -18,6 +18,8 @@ from streambuild.cli.main import program
 from tests.harness.manual import DOCS, code_blocks
 from tests.harness.waiting import wait_until
 
+REGISTRY = "http://localhost:8081"
+
 
 def run(line):
     name, *arguments = shlex.split(line, comments=True)
@@ -53,14 +55,23 @@ def use_shared_servers(project):
     project.create_topic(project.topic)
 
 
-@pytest.mark.parametrize("page", sorted((DOCS / "how-to").glob("*.md")), ids=lambda page: page.stem)
+# After a `source update`, the sandbox's broker makes the consumer wait for ten seconds.
+PAGES = [
+    pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem == "avro"))
+    for page in sorted((DOCS / "how-to").glob("*.md"))
+]
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_the_page_runs_as_written(page, project, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = code_blocks(page)
     assert any(language == "text" for language, _, _ in blocks)
+    if any(REGISTRY in text for _, _, text in blocks) and not project.servers.registry:
+        pytest.skip("These servers have no schema registry.")
     for language, file, text in blocks:
         if file:
-            project.write(file, text)
+            project.write(file, text.replace(REGISTRY, project.servers.registry))
             for topic in re.findall(r"(?m)^ +topic: (\S+)", text):
                 project.create_topic(topic)
         elif language == "sh":

@@ -53,10 +53,12 @@ class Servers:
     broker: str
     # Set where the broker is Apache Kafka.
     kafka: Cluster | None = None
+    # The URL of a schema registry, where there is one.
+    registry: str = ""
 
     @classmethod
     def of(cls, sandbox):
-        servers = cls(sandbox.connections, sandbox.broker)
+        servers = cls(sandbox.connections, sandbox.broker, registry=sandbox.registry)
         return servers.on(shared_cluster()) if USE_KAFKA else servers
 
     def on(self, kafka):

@@ -7,6 +7,7 @@ from typing import Any
 from streambuild.catalog.problems import Finding
 from streambuild.checks.doctor.grants import missing_grants
 from streambuild.checks.doctor.offsets import examine_offsets
+from streambuild.checks.doctor.schemas import examine_schemas
 from streambuild.checks.doctor.skips import read_past_stalls
 from streambuild.checks.readings import read_foreign_views_without_target
 from streambuild.checks.shards import Shard, read_shard
@@ -76,6 +77,7 @@ def diagnose(workspace: Workspace) -> Diagnosis:
         findings += (replace(finding, shard=number) for finding in found)
     if shards:
         findings += examine_offsets(shards, notes)
+        findings += examine_schemas(shards[0], notes)
     return Diagnosis(tuple(findings), tuple(dict.fromkeys(notes)))
 
 

@@ -41,15 +41,22 @@ class KafkaChecks(SourceChecks[KafkaSource]):
             yield Grant(f"SYSTEM STREAMING ENGINES ON {identifier(client.database)}.*", "to hold a source")
 
     def create_empty(self, build: EmptyBuild, broker: str) -> list[Diagnostic]:
-        source, ddl, name, columns = self.source, build.ddl, self.source.name, landing.LANDING_COLUMNS
-        build.client.execute(ddl.create_table(source.relation, columns, landing.landing_storage(None)))
+        source, ddl, name, columns = self.source, build.ddl, self.source.name, self.source.known_columns
+        if error := build.attempt(ddl.create_table(source.relation, columns, landing.landing_storage(None))):
+            return [
+                Diagnostic(f"A column of `{name}` is not valid: {error.summary}", source.file, source.line)
+            ]
         mistakes = []
+        if source.format == "Protobuf" and (error := build.attempt(source.decoding.protobuf_trial())):
+            mistakes.append(f"ClickHouse cannot read `{name}` by its schema: {error.summary}")
         with_ttl = ddl.create_table(names.work("", "ttl", name), columns, landing.landing_storage(source.ttl))
         if (error := build.attempt(with_ttl)) and "No such " not in error.message:
             mistakes.append(f"The TTL of `{name}` is not valid: {error.summary}")
         # The consumer points at the throwaway broker, and has no view that would start it.
         settings = source.in_sandbox(broker).engine_settings("check")
-        error = build.attempt(ddl.create_linked_table(names.kafka(name), landing.kafka_definition(settings)))
+        error = build.attempt(
+            ddl.create_linked_table(names.kafka(name), landing.kafka_definition(settings, source.decoding))
+        )
         if error and error.name == "UNKNOWN_SETTING":
             mistakes.append(f"The settings of `{name}` are not valid: {error.summary}")
         return [Diagnostic(mistake, source.file, source.line) for mistake in mistakes]

@@ -152,7 +152,10 @@ def _with_arrivals(status: SourceStatus, source: StreamSource, shards: Sequence[
         count = counted(status.rejected, "message")
         select = f"SELECT kafka_value, kafka_error FROM {status.relation} WHERE kafka_error != ''"
         message = f"{count} could not be read, the last at {latest.last_rejection}."
-        status = _with(status, Problem("warning", message, f'See them: streambuild query "{select}"'))
+        hint = f'See them: streambuild query "{select}"'
+        if isinstance(source, KafkaSource) and source.decoding.columns:
+            hint += f"\nOnce the cause is gone: streambuild source retry {source.name}"
+        status = _with(status, Problem("warning", message, hint))
     # A source to which nothing has ever come has been silent since it was created.
     created = max(
         s.catalog.relations[status.relation].age for s in shards if status.relation in s.catalog.relations

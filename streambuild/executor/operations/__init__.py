@@ -10,6 +10,7 @@ from streambuild.executor.operations import (  # noqa: F401
     loads,
     proofs,
     replays,
+    retries,
     snapshots,
     stalls,
     switches,

@@ -8,6 +8,8 @@ from streambuild.catalog import Column, Relation
 from streambuild.compiler.graph import Model
 from streambuild.planner.draft import Draft
 from streambuild.planner.history.sameness import expires_no_later
+from streambuild.planner.sources.columns import ColumnChanges
+from streambuild.project.sources import KafkaSource
 from streambuild.sql import names
 from streambuild.sql.ddl import empty_select
 from streambuild.sql.query import Binding, Query, Reference
@@ -86,6 +88,10 @@ class Closure:
         if source is None:
             return self.draft.layout.live[name].columns
         table = self.draft.catalog.relations.get(source.relation)
+        if table and isinstance(source, KafkaSource):
+            # A typed column comes to the landing table only with `source update`.
+            waiting = ColumnChanges(source.decoding.columns, table, None).added
+            return tuple(column for column in source.known_columns if column not in waiting)
         return tuple(source.known_columns or (table.columns if table else ()))
 
     def render(self, query: Query, naming: Naming, driving: str | None = None) -> str:

@@ -9,7 +9,7 @@ from streambuild.planner.draft import Draft, assemble
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Gate, Plan
 from streambuild.planner.request import Outside
-from streambuild.planner.sources.kafka import built_source
+from streambuild.planner.sources.kafka import ManagedSource, built_source
 from streambuild.planner.sources.kinds import planner_of
 from streambuild.project.sources import KafkaSource, Source, StreamSource
 from streambuild.sql import names
@@ -41,6 +41,9 @@ def plan_source_update(
             managed.replace_consumer(step)
         elif managed.lands_invalid_json:
             step.prepare += managed.check_json()
+        if managed.columns.added and not drift.ttl:
+            managed.check_ttl()
+        _describe_columns(managed)
         if drift.ttl:
             managed.check_ttl()
             # Parts must learn their new expiry, or a longer TTL would not save them; this avoids a rewrite.
@@ -57,8 +60,18 @@ def plan_source_update(
             managed.record(
                 "update", f"{'; '.join(differences)}. The landing table and the group {managed.group} stay"
             )
-            _protect_consumers(draft, source)
+            protect_consumers(draft, source)
     return assemble("source update", drafts)
+
+
+def _describe_columns(managed: ManagedSource) -> None:
+    if added := ", ".join(column.name for column in managed.columns.added):
+        managed.draft.notes.append(f"The rows that have landed already get the type's default in: {added}.")
+    if removed := ", ".join(managed.columns.removed):
+        managed.draft.warnings.append(
+            f"From now on, a live model that reads {removed} gets the type's default. "
+            "The rows that have landed keep their values."
+        )
 
 
 def plan_source_reset(
@@ -73,11 +86,11 @@ def plan_source_reset(
         step = draft.step(f"Reset {source.name}")
         planner_of(source).plan_reset(draft, step, outside)
         draft.gates.append(Gate("source", source.name, "A reset starts the source over.", source.name))
-        _protect_consumers(draft, source)
+        protect_consumers(draft, source)
     return assemble("source reset", drafts)
 
 
-def _protect_consumers(draft: Draft, source: Source) -> None:
+def protect_consumers(draft: Draft, source: Source) -> None:
     draft.protect(
         relations=(live for live in draft.layout.live.values() if live.definition.source == source.name)
     )

@@ -11,15 +11,18 @@ from streambuild.planner.draft import Draft
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Action, Change, Check
 from streambuild.planner.request import Outside
+from streambuild.planner.sources.columns import ColumnChanges
 from streambuild.planner.sources.kind import ShardBuild, SourcePlanner
 from streambuild.planner.sources.tally import plan_tally
 from streambuild.planner.steps import StepDraft
 from streambuild.project.kafka_security import TLS_SETTINGS
 from streambuild.project.sources import IDENTITY_SETTINGS, KafkaSource
+from streambuild.project.sources.registry import URL_SETTING
 from streambuild.sql import landing, names
-from streambuild.sql.ddl import temporary_table
+from streambuild.sql.ddl import structure, temporary_table
 from streambuild.sql.engines import engine_settings, engine_ttl, same_expression
-from streambuild.sql.quoting import Scalar
+from streambuild.sql.lexer import tokenize
+from streambuild.sql.quoting import Scalar, unquote
 from streambuild.sql.secrets import Reveal
 
 
@@ -42,6 +45,7 @@ class ManagedSource:
         self.kafka = draft.catalog.relations.get(names.kafka(source.name))
         self.raw = draft.catalog.relations.get(names.raw(source.name))
         self.live = self._live_settings()
+        self.columns = ColumnChanges(source.decoding.columns, self.raw, self.kafka)
         # Another group would start over, so a live one stays unless the source names its own.
         kept = None if source.consumer_group else self.live.get("kafka_group_name")
         self.group = kept or source.group(draft.catalog.database)
@@ -51,11 +55,15 @@ class ManagedSource:
             return engine_settings(self.kafka.engine_full, positional=list(IDENTITY_SETTINGS))
         # The landing table remembers where its rows came from, should the Kafka table be lost.
         recorded = asdict(self.raw.details(LandingDetails)) if self.raw else {}
-        return {key: value for key, value in recorded.items() if value}
+        return {key: value for key, value in recorded.items() if value and key in IDENTITY_SETTINGS}
 
     @property
     def identity(self) -> dict[str, str]:
         return self.source.identity(self.group)
+
+    @property
+    def _landing_details(self) -> LandingDetails:
+        return LandingDetails(**self.identity, columns=self.columns.record)
 
     @property
     def settings(self) -> dict[str, Scalar]:
@@ -69,6 +77,10 @@ class ManagedSource:
         return "kafka_topic_list" not in changed and not changed.isdisjoint(
             ("kafka_group_name", "kafka_broker_list")
         )
+
+    @property
+    def changes_format(self) -> bool:
+        return self.live.get("kafka_format", self.source.decoding.format) != self.source.decoding.format
 
     @property
     def lands_invalid_json(self) -> bool:
@@ -88,7 +100,8 @@ class ManagedSource:
                 difference = f"{IDENTITY_SETTINGS[key]}: {live} -> {wanted}"
                 (consumer if same_cluster else incompatible).append(difference)
         if self.raw:
-            incompatible += _landing_faults(self.raw)
+            incompatible += [*_landing_faults(self.raw), *self.columns.retyped()]
+            consumer += self.columns.updates()
         if self.kafka:
             if self.kafka.engine != "Kafka":
                 incompatible.append(f"{self.kafka.name} is a {self.kafka.engine} table")
@@ -100,17 +113,20 @@ class ManagedSource:
 
     def _setting_changes(self, kafka: Relation) -> list[str]:
         recorded = kafka.details(ConsumerDetails)
-        secret = {*self.source.secret_keys, *recorded.secret_keys}
+        secret = {*self.source.secret_settings, *recorded.secret_keys}
         secret |= {key for key, value in self.live.items() if value == "[HIDDEN]"}
         wanted = {key: _as_stored(value) for key, value in self.settings.items()}
         keys = (wanted.keys() | self.live.keys()) - secret - {*IDENTITY_SETTINGS, "kafka_handle_error_mode"}
         changes = [
-            f"settings.{key}: {self.live.get(key, 'unset')} -> {wanted.get(key, 'unset')}"
+            "schema: changed"
+            if key == "format_schema"
+            else f"{_key_of(key)}: {self.live.get(key, 'unset')} -> {wanted.get(key, 'unset')}"
             for key in sorted(keys)
             if _as_stored(self.live.get(key)) != wanted.get(key)
         ]
         if recorded.secrets != self.outside.secret_digests.get(self.source.name, ""):
-            changes.append(f"settings.{', '.join(sorted(secret))}: rotated")
+            named = [f"settings.{', '.join(others)}"] if (others := sorted(secret - {URL_SETTING})) else []
+            changes.append(f"{', '.join(named + ['schema_registry'] * (URL_SETTING in secret))}: rotated")
         return changes
 
     def refuse_incompatible(self, drift: Drift) -> None:
@@ -135,6 +151,8 @@ class ManagedSource:
         for part in parts:
             draft.claim(part, "kafka", "landing", "ingest")
         refuse_other_ingests(draft, name)
+        if missing and self.columns.updates() and all(map(draft.owns, live)):
+            self.refuse_until_updated(f"{', '.join(missing)} cannot be made again")
         if not self.kafka:
             self.refuse_shared_group()
         if not self.raw:
@@ -164,6 +182,16 @@ class ManagedSource:
         if missing and not (self.raw and self.raw.rows):
             self.warn_of_used_group()
         plan_tally(draft, setup, self.source, covers_everything=not self.raw)
+
+    def refuse_until_updated(self, what: str) -> None:
+        name = self.source.name
+        self.draft.refuse(
+            f"{what} until the live source `{name}` has its new columns "
+            f"({'; '.join(self.columns.updates())}).",
+            f"Run `streambuild source update {name}` first. It keeps the landed rows and the group.",
+            self.source.file,
+            self.source.line,
+        )
 
     def refuse_shared_group(self) -> None:
         for other in self.draft.catalog.relations.values():
@@ -205,43 +233,52 @@ class ManagedSource:
             # A detached view cannot be dropped. With its Kafka table gone, attaching it starts nothing.
             step.switch += [Statement(draft.ddl.attach(ingest), guard=ingest), draft.drop_view(ingest)]
         step.switch += between or []
+        # In the switch, so that no column exists unless the mark has its type.
+        step.switch += [
+            Statement(draft.ddl.alter(names.raw(name), f"ADD COLUMN IF NOT EXISTS {structure([column])}"))
+            for column in self.columns.added
+        ]
         step.switch.append(
-            Statement(
-                draft.ddl.remark(
-                    names.raw(name), draft.mark("landing", name, LandingDetails(**self.identity))
-                )
-            )
+            Statement(draft.ddl.remark(names.raw(name), draft.mark("landing", name, self._landing_details)))
         )
         step.switch += [Statement(draft.ddl.rename(work, kafka), guard=work), self._create_ingest()]
 
     def create_landing(self, step: StepDraft, table: str) -> None:
         storage = landing.landing_storage(self.source.ttl)
-        mark = self.draft.mark("landing", self.source.name, LandingDetails(**self.identity))
-        create = self.draft.ddl.create_table(table, landing.LANDING_COLUMNS, storage, mark)
+        mark = self.draft.mark("landing", self.source.name, self._landing_details)
+        create = self.draft.ddl.create_table(table, self.source.known_columns, storage, mark)
         step.prepare.append(Statement(create, file=self.source.file))
         self.check_ttl()
 
     def check_ttl(self) -> None:
-        check = temporary_table(landing.LANDING_COLUMNS, landing.landing_storage(self.source.ttl))
-        self.draft.checks.append(
-            Check(check, f"The TTL of `{self.source.name}` is not valid", self.source.file, self.source.line)
-        )
+        check = temporary_table(self.source.known_columns, landing.landing_storage(self.source.ttl))
+        subject = "A column or the TTL" if self.source.decoding.columns else "The TTL"
+        self._check(check, f"{subject} of `{self.source.name}` is not valid")
+
+    def _check(self, sql: str, subject: str) -> None:
+        self.draft.checks.append(Check(sql, subject, self.source.file, self.source.line))
 
     def create_consumer(self, step: StepDraft, table: str) -> None:
         source = self.source
         secrets = self.outside.secret_digests.get(source.name, "")
         mark = self.draft.mark(
-            "kafka", source.name, ConsumerDetails(secrets=secrets, secret_keys=source.secret_keys)
+            "kafka", source.name, ConsumerDetails(secrets=secrets, secret_keys=source.secret_settings)
         )
 
         def create(reveal: Reveal) -> str:
             settings = {
-                key: reveal(source.name, key) if key in source.secret_keys else value
+                key: reveal(source.name, key) if key in source.secret_settings else value
                 for key, value in self.settings.items()
             }
-            return self.draft.ddl.create_linked_table(table, landing.kafka_definition(settings), mark)
+            return self.draft.ddl.create_linked_table(
+                table, landing.kafka_definition(settings, source.decoding), mark
+            )
 
         step.prepare.append(Statement.secret(create, source.file))
+        if source.format == "Protobuf":
+            self._check(
+                source.decoding.protobuf_trial(), f"ClickHouse cannot read `{source.name}` by its schema"
+            )
         if any(key in TLS_SETTINGS for key in (*source.settings, *source.secret_keys)):
             self.draft.notes.append(
                 "The kafka_ssl_* settings serve only StreamBuild's own connections to the broker. "
@@ -260,7 +297,7 @@ class ManagedSource:
 
     def _ingest(self) -> tuple[str, Mark]:
         name = self.source.name
-        select = landing.ingest_select(self.draft.ddl.name(names.kafka(name)))
+        select = landing.ingest_select(self.draft.ddl.name(names.kafka(name)), self.source.decoding)
         return select, self.draft.mark("ingest", name, IngestDetails(checks_json=True))
 
     def warn_of_used_group(self) -> None:
@@ -298,6 +335,10 @@ def _landing_faults(raw: Relation) -> list[str]:
     ]
 
 
+def _key_of(setting: str) -> str:
+    return "schema_registry.url" if setting == URL_SETTING else f"settings.{setting}"
+
+
 def _brokers(broker_list: str) -> set[str]:
     return {broker.strip() for broker in broker_list.split(",")}
 
@@ -312,6 +353,11 @@ class KafkaPlanner(SourcePlanner[KafkaSource]):
         source = self.source
         managed = ManagedSource(build.draft, source, build.outside)
         managed.plan_build(build.setup, build.finish)
+        added = {column.name for column in managed.columns.added}
+        for model in (build.draft.graph.models[name] for name in build.rebuilt if added):
+            words = {unquote(token.text) for token in tokenize(model.query.text) if token.kind != "string"}
+            if source.name in model.inputs and added & words:
+                managed.refuse_until_updated(f"`{model.name}` cannot be built")
         build.staging.consumers[source.name] = build.direct.consumers[source.name] = (source, managed.group)
 
     def plan_reset(self, draft: Draft, step: StepDraft, outside: Outside) -> None:
@@ -339,6 +385,14 @@ def _reset(managed: ManagedSource, step: StepDraft) -> None:
     ddl, raw, work = draft.ddl, names.raw(name), draft.work("landing", name)
     aside = f"{raw}__before_{draft.run_id}"
     managed.refuse_shared_group()
+    differences = "; ".join(managed.drift().incompatible) or "no field changed"
+    if managed.columns.retyped() or managed.columns.removed or managed.changes_format:
+        draft.warnings.append(
+            f"The live models on {name} were built for its old columns. One that reads a column that is "
+            f"gone stalls the source or gets empty values, until `streambuild build --select source:{name}`."
+        )
+    # The new landing table starts with the project's columns.
+    managed.columns = ColumnChanges(managed.source.decoding.columns, None, None)
     managed.create_landing(step, work)
     # Never under a work name, even for a moment: the old rows must not look like scaffolding.
     set_aside = [
@@ -348,7 +402,6 @@ def _reset(managed: ManagedSource, step: StepDraft) -> None:
     ]
     managed.replace_consumer(step, between=set_aside)
     plan_tally(draft, step, managed.source, covers_everything=True)
-    differences = "; ".join(managed.drift().incompatible) or "no field changed"
     managed.record(
         "replace",
         f"{differences}. Its {managed.raw.rows or 0:,} landed rows are set aside as {raw}__before_<run>",

@@ -79,7 +79,7 @@ class BaseSource(ABC):
 
     @property
     def project_files(self) -> tuple[Path, ...]:
-        """The files in the project that hold the source's rows."""
+        """The files in the project that hold the source's rows or its schema."""
         return ()
 
     def readable_rows(self, table: str) -> str:
@@ -101,7 +101,7 @@ class BaseSource(ABC):
         """
         return {}
 
-    def in_sandbox(self, broker: str) -> Self:
+    def in_sandbox(self, broker: str, registry: str = "") -> Self:
         return self
 
     def objection_to_table(self, ref_type: RefType | None, virtual_pipeline: str | None) -> Objection | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 from streambuild.catalog import Column
@@ -13,9 +14,12 @@ from streambuild.project.schema import Each, Invalid, Lazy, Record
 from streambuild.project.secrecy import is_secret
 from streambuild.project.sources.base import COMMON_KEYS, FRESHNESS, BaseStream, read_freshness
 from streambuild.project.sources.entry import Entry
+from streambuild.project.sources.formats import FORMAT_KEYS, Schema, read_format
+from streambuild.project.sources.registry import URL_SETTING, SchemaRegistry
 from streambuild.project.values import matching, one_of, plain_name, text
 from streambuild.sql import landing, mocks, names
 from streambuild.sql.ddl import Ddl
+from streambuild.sql.decoding import Decoding
 from streambuild.sql.quoting import Scalar
 from streambuild.sql.secrets import hidden
 
@@ -79,7 +83,7 @@ class KafkaSource(BaseStream):
                 "Use letters, digits, `.`, `_` and `-`. Each topic needs a source of its own.",
             ),
             "consumer_group": text,
-            "format": one_of("JSONAsString"),
+            **FORMAT_KEYS,
             "ttl": values.expression,
             "retention": RETENTION,
             "settings": Each(Lazy(values.scalar), key=plain_name),
@@ -94,6 +98,9 @@ class KafkaSource(BaseStream):
     # As written, without the database suffix.
     consumer_group: str | None = None
     format: str = "JSONAsString"
+    decoding: Decoding = field(default_factory=Decoding)
+    registry: SchemaRegistry | None = None
+    schema: Schema | None = None
     # From `ttl`, `retention` or a project default.
     ttl: str | None = None
     # Holds no secret; those are named in `secret_keys`.
@@ -112,7 +119,8 @@ class KafkaSource(BaseStream):
             )
         brokers = _brokers(entry, found)
         settings, secrets = _kafka_settings(entry, found.get("settings", {}))
-        if entry.failures or not (brokers and entry.name):
+        format_fields = read_format(entry, found)
+        if entry.failures or not (format_fields and brokers and entry.name):
             return None
         if group := found.get("consumer_group"):
             other = entry.claims.setdefault((brokers, found["topic"], group), entry.name)
@@ -125,6 +133,7 @@ class KafkaSource(BaseStream):
         inherited = inherited or entry.configuration.table("defaults").get("managed_source_ttl")
         return cls(
             **entry.declared,
+            **format_fields,
             broker_list=brokers,
             topic=found["topic"],
             mode=found["replay_boundary"]["mode"],
@@ -146,13 +155,29 @@ class KafkaSource(BaseStream):
             "kafka_broker_list": self.broker_list,
             "kafka_topic_list": self.topic,
             "kafka_group_name": group,
-            "kafka_format": self.format,
+            "kafka_format": self.decoding.format,
         }
 
     def engine_settings(self, group: str) -> dict[str, Scalar]:
         """The settings of the Kafka table, with a placeholder for each secret."""
-        secrets = {key: hidden(self.name, key) for key in self.secret_keys}
-        return {**self.identity(group), **self.settings, **secrets}
+        secrets = {key: hidden(self.name, key) for key in self.secret_settings}
+        return {
+            **self.identity(group),
+            **self.decoding.engine_settings,
+            **self._address,
+            **self.settings,
+            **secrets,
+        }
+
+    @property
+    def _address(self) -> dict[str, str]:
+        """Only for Avro does ClickHouse ask the registry."""
+        return {URL_SETTING: self.registry.url} if self.registry and self.format == "AvroConfluent" else {}
+
+    @property
+    def secret_settings(self) -> tuple[str, ...]:
+        """The settings of the Kafka table whose values are secrets."""
+        return (*self.secret_keys, *(self._address if self.registry and self.registry.has_login else ()))
 
     @property
     def origin(self) -> str:
@@ -164,21 +189,28 @@ class KafkaSource(BaseStream):
             "broker_list": self.broker_list,
             "consumer_group": database and self.group(database),
             "format": self.format,
+            **({"columns": columns} if (columns := {c.name: c.type for c in self.decoding.columns}) else {}),
             "ttl": self.ttl,
         }
 
     def listing(self, ddl: Ddl) -> str:
         consumer, settings = names.kafka(self.name), self.engine_settings(self.group(ddl.database))
         statements = (
-            ddl.create_linked_table(consumer, landing.kafka_definition(settings)),
-            ddl.create_table(self.relation, landing.LANDING_COLUMNS, landing.landing_storage(self.ttl)),
-            ddl.create_feed(names.feed(self.name), self.relation, landing.ingest_select(ddl.name(consumer))),
+            ddl.create_linked_table(consumer, landing.kafka_definition(settings, self.decoding)),
+            ddl.create_table(self.relation, self.known_columns, landing.landing_storage(self.ttl)),
+            ddl.create_feed(
+                names.feed(self.name), self.relation, landing.ingest_select(ddl.name(consumer), self.decoding)
+            ),
         )
         return "\n".join(f"{statement};\n" for statement in statements)
 
     @property
     def known_columns(self) -> Sequence[Column]:
-        return landing.LANDING_COLUMNS
+        return (*landing.LANDING_COLUMNS, *self.decoding.columns)
+
+    @property
+    def project_files(self) -> tuple[Path, ...]:
+        return self.schema.files if self.schema else ()
 
     @property
     def replay_columns(self) -> frozenset[str]:
@@ -192,19 +224,28 @@ class KafkaSource(BaseStream):
             name: twin for name, twin in _TWINS.items() if given and name not in given and twin in given
         }
         # Models cast the broker's time to a type without NULL, so an omitted one must not be NULL.
-        times = {column.name: "DateTime64(3)" for column in self.known_columns if "DateTime64" in column.type}
+        times = {
+            column.name: "DateTime64(3)" for column in landing.LANDING_COLUMNS if "DateTime64" in column.type
+        }
         return f"{mocks.with_columns(rows, self.known_columns, read_from, times)} WHERE {self.readable}"
 
     def read_secrets(self) -> Mapping[str, str]:
-        return self.secrets()
+        return {**self.secrets(), **(self.registry.secrets() if self.registry and self._address else {})}
 
-    def in_sandbox(self, broker: str) -> Self:
+    def in_sandbox(self, broker: str, registry: str = "") -> Self:
         settings = {
             name: value
             for name, value in self.settings.items()
             if not kafka_security.is_security_setting(name)
         }
-        return replace(self, broker_list=broker, settings=settings, secret_keys=(), secrets=dict)
+        return replace(
+            self,
+            broker_list=broker,
+            settings=settings,
+            secret_keys=(),
+            secrets=dict,
+            registry=self.registry and SchemaRegistry(registry),
+        )
 
     def replay_seconds(self, mode: str | None = None) -> str:
         return landing.landed_seconds(mode or self.mode)
