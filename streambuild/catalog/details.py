@@ -37,6 +37,8 @@ class IngestDetails(Details):
     """Of the view that lands a Kafka table's messages."""
 
     checks_json: bool = False
+    # While the source is paused, a plain view stands in for the ingest view and keeps its query here.
+    paused_query: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -84,6 +84,7 @@ def _print_problem(subject: str, problem: Problem) -> None:
 
 def _source_row(source: SourceStatus, now: int) -> list[object]:
     states = {
+        "paused": source.paused,
         "stalled": source.stalled_by,
         "held": source.held,
         "stale": source.freshness in ("warning", "error"),

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from streambuild.actions import producing, retries, sources
-from streambuild.cli import options
+from streambuild.cli import options, steering
 from streambuild.cli.applying import ask, carry_out, require_unattended
 from streambuild.cli.output import print_json, say
 from streambuild.planner.gates import Approval
@@ -21,7 +21,7 @@ _change_options = options.combined(
 )
 
 
-@click.group()
+@click.group(commands=steering.COMMANDS)
 def source() -> None:
     """Change a source that has been built."""
 

@@ -71,6 +71,16 @@ def _reconnect(session: Session, catalog: Catalog) -> None:
         if names.feed(source) in catalog.detached:
             session.execute(session.ddl.attach(names.feed(source)))
     if catalog.version >= holds.FIRST_VERSION_WITH_STOP:
-        # The server does not say which tables are stopped.
-        for source in {*(kafka.marked.name for kafka in catalog.marked("kafka")), *taking_over}:
-            session.execute(session.ddl.system("START", names.kafka(source)))
+        for source in consumers:
+            if source in taking_over or _was_stopped_by_a_run(catalog, source):
+                session.execute(session.ddl.system("START", names.kafka(source)))
+
+
+def _was_stopped_by_a_run(catalog: Catalog, source: str) -> bool:
+    """A consumer that was stopped by hand must stay stopped."""
+
+    def has_work(purpose: str) -> bool:
+        return any(work.name.endswith(f"__{purpose}__{source}") for work in catalog.work)
+
+    # An earlier release left no note of its stop, only the detached view.
+    return has_work(holds.STOPPED) or (source in held_sources(catalog) and not has_work(holds.BLOCKER))

@@ -25,6 +25,7 @@ class Run:
     def __init__(self, run_id: str, command: str, listener: Listener | None = None) -> None:
         self.id = run_id
         self.command = command
+        self.created = time.monotonic()
         self.listeners: list[Listener] = [listener] if listener else []
         # Why it must stop. The first cause stands.
         self.halt: BaseException | None = None

@@ -35,6 +35,8 @@ class StepRun:
         self.left_out_redeliveries = False
         # The tables that were found to hold no more than their successors.
         self.level_tables: set[str] = set()
+        # Whether each Kafka source's consumer was running when this step first held it.
+        self.consuming: dict[str, bool] = {}
         self.until_the_end = ExitStack()
 
     def count(self, table: str) -> int:

@@ -15,7 +15,7 @@ from streambuild.planner.operations.base import Statement
 from streambuild.planner.operations.switches import Meet
 from streambuild.planner.plan import Action, Change, Check, EarlyProof, Gate, Plan, ReplaySummary, basis_of
 from streambuild.planner.protocol import write_protocol
-from streambuild.planner.sources.holds import ConsumerHold, SourceHold, TableHold
+from streambuild.planner.sources.holds import ConsumerHold, PausedHold, SourceHold, TableHold
 from streambuild.planner.steps import Step, StepDraft
 from streambuild.project.sources import AdoptedSource
 from streambuild.sql import names
@@ -37,6 +37,8 @@ class Draft:
         self.streams = {
             stream.marked.name: stream.details(StreamDetails) for stream in catalog.marked("stream")
         }
+        # The sources that are paused, as the earlier steps leave them.
+        self.paused = set(filter(self.layout.is_paused, (v.marked.name for v in catalog.marked("ingest"))))
         self.steps: list[StepDraft] = []
         self.changes: list[Change] = []
         self.replays: list[ReplaySummary] = []
@@ -162,6 +164,8 @@ class Draft:
                 step.holds[source] = hold
 
     def _hold_for(self, source: str) -> SourceHold | None:
+        if source in self.paused:
+            return PausedHold(self.ddl, source, self.run_id)
         stream = self.streams.get(source)
         if stream is None:
             return ConsumerHold(self.ddl, source, self.run_id, self.catalog.version)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from streambuild.catalog import Catalog, Column, Relation
-from streambuild.catalog.details import Deployment, FeedDetails, StreamDetails
+from streambuild.catalog.details import Deployment, FeedDetails, IngestDetails, StreamDetails
 from streambuild.compiler.graph import Graph, Model, reachable
 from streambuild.errors import StreamBuildError, did_you_mean
 from streambuild.project.sources import AdoptedSource, Source
@@ -111,6 +111,10 @@ class Layout:
     def is_flowing(self, source: str) -> bool:
         entrances = (names.kafka(source), names.stream(source))
         return self.catalog.has(names.feed(source)) and any(map(self.catalog.has, entrances))
+
+    def is_paused(self, source: str) -> bool:
+        ingest = self.catalog.relations.get(names.feed(source))
+        return bool(ingest and ingest.details(IngestDetails).paused_query)
 
     def is_held(self, source: str) -> bool:
         return names.feed(source) in self.catalog.detached

@@ -49,6 +49,8 @@ READS: dict[str, Handler] = {
     "/models/{name}": models.page,
     "/sources": sources.listing,
     "/sources/{name}": sources.page,
+    "/sources/{name}/pause": sources.pause,
+    "/sources/{name}/resume": sources.resume,
     "/plan": plans.page,
     "/runs": runs.listing,
     "/runs/{run_id}": runs.page,

@@ -48,6 +48,7 @@ class SourceStatus:
     rows: int | None = None
     bytes: int = 0
     held: bool = False
+    paused: bool = False
     last_arrival: int | None = None
     # None where the source sets no limit.
     freshness: Literal["fresh", "warning", "error"] | None = None
@@ -82,6 +83,7 @@ def source_status(
         notes=tuple(dict.fromkeys(note for shard in shards for note in checks_of(source).notes(shard))),
         rows=sum(rows) if rows else None,
         bytes=sum(table.bytes for table in tables),
+        paused=any(shard.layout.is_paused(source.name) for shard in shards),
         held=any(shard.layout.is_held(source.name) for shard in shards),
         problems=tuple(problem for shard in shards for problem in _own_problems(source, shard, bool(tables))),
     )
@@ -103,6 +105,7 @@ def source_status(
 def _has_stopped(source: KafkaSource, shard: Shard) -> bool:
     view = shard.catalog.relations.get(names.feed(source.name))
     should_run = view and view.age >= SILENT_SECONDS and not shard.is_busy
+    should_run = should_run and not shard.layout.is_paused(source.name)
     return bool(should_run) and not is_polling(shard.client, source, SILENT_SECONDS)
 
 

@@ -5,7 +5,8 @@ import time
 from streambuild.executor.barriers import await_older_inserts, await_starting_inserts
 from streambuild.executor.operations.base import perform, perform_all
 from streambuild.executor.step_run import StepRun
-from streambuild.planner.operations.holds import AwaitInserts, AwaitOlderInserts, Hold, Release
+from streambuild.planner.operations.holds import AwaitInserts, AwaitOlderInserts, Hold, IfConsuming, Release
+from streambuild.warehouse.consumers import is_consuming
 from streambuild.warehouse.inspect import read_relations
 
 
@@ -40,3 +41,11 @@ def await_inserts_before_view(operation: AwaitOlderInserts, run: StepRun) -> Non
         for view in read_relations(run.client, [operation.view]).values():
             await_older_inserts(run.session, operation.table, view.age)
         run.settled_views.add(operation.view)
+
+
+@perform.register
+def if_consuming(operation: IfConsuming, run: StepRun) -> None:
+    source = operation.source
+    if source not in run.consuming:
+        run.consuming[source] = is_consuming(run.client, source, run.session.run.created)
+    perform_all(operation.then if run.consuming[source] else operation.otherwise, run)

@@ -51,3 +51,19 @@ class AwaitOlderInserts(Operation):
 
     def script(self) -> Iterator[str]:
         yield comment(f"Wait for the inserts into {self.table} that are older than {self.view}")
+
+
+@dataclass(frozen=True)
+class IfConsuming(Operation):
+    """Chooses by whether a source's consumer has run during this command. The answer lasts for the step."""
+
+    source: str
+    then: tuple[Operation, ...]
+    otherwise: tuple[Operation, ...]
+
+    def script(self) -> Iterator[str]:
+        yield comment(f"If the consumer of {self.source} is running")
+        yield from script_of(self.then)
+        yield comment("If it is not, since it may have been stopped by hand")
+        yield from script_of(self.otherwise)
+        yield comment("In either case")

@@ -169,6 +169,8 @@ def _warn_of_state(draft: Draft) -> None:
             "An interrupted run left work behind. The next build heals that first, then plans anew."
         )
     for source in draft.graph.sources:
+        if source in draft.paused:
+            draft.notes.append(f"The source {source} is paused, and stays so.")
         if draft.layout.is_held(source):
             draft.warnings.append(
                 f"The source {source} is held: its models get no rows. A build releases it."

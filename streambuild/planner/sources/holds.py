@@ -8,12 +8,15 @@ from streambuild.catalog import Column, Mark, Storage
 from streambuild.catalog.details import CatchDetails
 from streambuild.planner.operations.base import Deferred, Operation, Statement
 from streambuild.planner.operations.deliveries import MISSED_NUMBER, Deliver
-from streambuild.planner.operations.holds import AwaitInserts, AwaitOlderInserts, Hold, Release
+from streambuild.planner.operations.holds import AwaitInserts, AwaitOlderInserts, Hold, IfConsuming, Release
 from streambuild.sql import landing, names, replay
 from streambuild.sql.ddl import Ddl, column_list
 from streambuild.sql.landing import INSERT_ID
 
 FIRST_VERSION_WITH_STOP = (26, 7)
+# The purposes of the work views that show how a consumer is held.
+STOPPED = "stopped"
+BLOCKER = "blocker"
 
 
 @dataclass(frozen=True)
@@ -50,21 +53,37 @@ class ConsumerHold(SourceHold):
 
     def hold(self) -> Hold:
         ddl, kafka, sink = self.ddl, names.kafka(self.source), self.work("sink")
-        if self.version >= FIRST_VERSION_WITH_STOP:
-            return Hold(self.source, (), (Statement(ddl.system("STOP", kafka)), self._detach))
+        # The server does not say which tables are stopped, so this tells a heal which to start.
+        note = ddl.create_view(self.work(STOPPED), "SELECT 1")
         # No cycle starts while one of the table's views has no target.
         create_sink = ddl.create_table(sink, [Column("one", "UInt8")], Storage("Null"))
-        block = ddl.create_feed(self.work("blocker"), sink, f"SELECT 1 AS one FROM {ddl.name(kafka)}")
-        stop = (Statement(block), Statement(ddl.drop(sink)), self._detach)
-        return Hold(self.source, (Statement(create_sink),), stop)
+        block = ddl.create_feed(self.work(BLOCKER), sink, f"SELECT 1 AS one FROM {ddl.name(kafka)}")
+        stop = self._either([ddl.system("STOP", kafka)], [block, ddl.drop(sink)])
+        return Hold(self.source, self._either([note], [create_sink]), (*stop, self._detach))
 
     def release(self, *, is_first: bool = False) -> Release:
-        start = (
-            self.ddl.system("START", names.kafka(self.source))
-            if self.version >= FIRST_VERSION_WITH_STOP
-            else self.ddl.drop(self.work("blocker"))
+        start = self._either(
+            [self.ddl.system("START", names.kafka(self.source))], [self.ddl.drop(self.work(BLOCKER))]
         )
-        return Release(self.source, (self._attach, Statement(start)), unless_stalled=is_first)
+        return Release(self.source, (self._attach, *start), unless_stalled=is_first)
+
+    def _either(self, stopping: Sequence[str], blocking: Sequence[str]) -> tuple[Operation, ...]:
+        """Blocking is slower, but works on older servers and does not start what was stopped by hand."""
+        otherwise = tuple(map(Statement, blocking))
+        if self.version < FIRST_VERSION_WITH_STOP:
+            return otherwise
+        return (IfConsuming(self.source, tuple(map(Statement, stopping)), otherwise),)
+
+
+@dataclass(frozen=True)
+class PausedHold(SourceHold):
+    """No rows flow. A blocker would be the Kafka table's only view, and would use up messages."""
+
+    def hold(self) -> Hold:
+        return Hold(self.source, (), ())
+
+    def release(self, *, is_first: bool = False) -> Release:
+        return Release(self.source, ())
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Action, Change, Check
 from streambuild.planner.request import Outside
 from streambuild.planner.sources.columns import ColumnChanges
+from streambuild.planner.sources.ingests import create_ingest
 from streambuild.planner.sources.kind import ShardBuild, SourcePlanner
 from streambuild.planner.sources.tally import plan_tally
 from streambuild.planner.steps import StepDraft
@@ -289,11 +290,13 @@ class ManagedSource:
         """Changes the live ingest view in one step, so the consumer need not stop."""
         ddl, view = self.draft.ddl, names.feed(self.source.name)
         select, mark = self._ingest()
+        if self.source.name in self.draft.paused:
+            return [self._create_ingest()]
         return [Statement(ddl.alter(view, f"MODIFY QUERY {select}")), Statement(ddl.remark(view, mark))]
 
     def _create_ingest(self) -> Statement:
         name = self.source.name
-        return Statement(self.draft.ddl.create_feed(names.feed(name), names.raw(name), *self._ingest()))
+        return Statement(create_ingest(self.draft.ddl, *self._ingest(), paused=name in self.draft.paused))
 
     def _ingest(self) -> tuple[str, Mark]:
         name = self.source.name

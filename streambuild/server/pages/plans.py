@@ -8,6 +8,7 @@ from typing import Protocol
 from starlette.responses import Response
 
 from streambuild.actions.deployments import plan_janitor, plan_promotion, plan_rollback
+from streambuild.actions.steering import plan_pause, plan_resume
 from streambuild.api import Workspace
 from streambuild.errors import Diagnostic, Refused, StreamBuildError
 from streambuild.planner.gates import Approval
@@ -132,9 +133,21 @@ def _clean_up(visit: Visit) -> _Action:
     return _Action("Clean up", words, partial(plan_janitor, retention_days=days, rollbacks=rollbacks))
 
 
+def _pause(visit: Visit) -> _Action:
+    name = visit.text("source")
+    return _Action("Pause", ["source", "pause", name], partial(plan_pause, name=name))
+
+
+def _resume(visit: Visit) -> _Action:
+    name = visit.text("source")
+    return _Action("Resume", ["source", "resume", name], partial(plan_resume, name=name))
+
+
 _ACTIONS: dict[str, Callable[[Visit], _Action]] = {
     "build": _build,
     "promote": _promote,
     "rollback": _roll_back,
     "clean-up": _clean_up,
+    "pause": _pause,
+    "resume": _resume,
 }

@@ -48,6 +48,14 @@ def page(visit: Visit, name: str) -> Response:
     )
 
 
+def pause(visit: Visit, name: str) -> Response:
+    return visit.render("steer.html", source=_source(visit, name), action="pause")
+
+
+def resume(visit: Visit, name: str) -> Response:
+    return visit.render("steer.html", source=_source(visit, name), action="resume")
+
+
 def health(visit: Visit, name: str) -> Response:
     source = _source(visit, name)
     whole = visit.workspace.status()

@@ -1,0 +1,30 @@
+"""Tells a running consumer from one that was stopped by hand, which the server does not say outright."""
+
+import time
+
+from streambuild.sql import names
+from streambuild.sql.quoting import literal
+from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.waiting import wait_until
+
+# A running consumer rests for half a second between two cycles.
+_PATIENCE_SECONDS = 1.5
+
+
+def is_consuming(client: Client, source: str, since: float) -> bool:
+    """Whether it has been at work after `since`, a monotonic time. True if the server will not say."""
+
+    def has_worked() -> bool:
+        elapsed = int((time.monotonic() - since) * 1e6)
+        return bool(
+            client.value(f"""
+                SELECT countIf(is_currently_used
+                    OR toUnixTimestamp64Micro(last_used) > toUnixTimestamp64Micro(now64(6)) - {elapsed})
+                FROM system.kafka_consumers
+                WHERE database = {literal(client.database)} AND table = {literal(names.kafka(source))}""")
+        )
+
+    try:
+        return wait_until(has_worked, _PATIENCE_SECONDS)
+    except ServerError:
+        return True
