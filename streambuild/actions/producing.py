@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -27,9 +28,18 @@ def count_messages(source: KafkaSource, file: Path) -> int:
     return sum(1 for _ in _lines(source, file))
 
 
-def produce(workspace: Workspace, name: str, file: Path) -> int:
+def on_one_topic(source: KafkaSource, topic: str | None) -> KafkaSource:
+    if (topic or source.topic) not in source.topics:
+        problem = f"does not read {topic}" if topic else "reads several topics"
+        raise StreamBuildError(
+            f"The source `{source.name}` {problem}.", f"Give --topic with one of these: {source.origin}."
+        )
+    return replace(source, topic=topic or source.topic)
+
+
+def produce(workspace: Workspace, name: str, file: Path, topic: str | None = None) -> int:
     """Reads the whole file first, so that a bad line is found before any is sent."""
-    source = managed_source(workspace, name)
+    source = on_one_topic(managed_source(workspace, name), topic)
     count_messages(source, file)
     if not (source.decoding.columns and _takes_json(source, file)):
         return kafka.produce(source, (line.text.encode() for line in _lines(source, file)))

@@ -37,6 +37,7 @@ class BoundedClient(Client):
 @dataclass(frozen=True)
 class Message:
     shard: int
+    topic: str
     partition: int
     offset: int
     # Milliseconds since 1970.

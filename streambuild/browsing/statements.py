@@ -20,6 +20,7 @@ class MessageFilter:
 
     since: int | None = None
     until: int | None = None
+    topic: str | None = None
     partition: int | None = None
     first_offset: int | None = None
     last_offset: int | None = None
@@ -69,14 +70,14 @@ def messages(table: str, wanted: MessageFilter, start: Sequence[int], limit: int
     if start:
         position = ", ".join(map(literal, start))
         conditions.append(f"({_LANDED}, _replay_partition, _replay_offset) <= ({position})")
-    return f"""SELECT _replay_partition AS partition, _replay_offset AS `offset`, {_SENT} AS sent,
-    {_LANDED} AS landed, substring(kafka_key, 1, {LONGEST_CELL}) AS key,
+    return f"""SELECT kafka_topic AS topic, _replay_partition AS partition, _replay_offset AS `offset`,
+    {_SENT} AS sent, {_LANDED} AS landed, substring(kafka_key, 1, {LONGEST_CELL}) AS key,
     substring(kafka_value, 1, {LONGEST_MESSAGE}) AS value, length(kafka_value) AS size,
     arraySlice(arrayMap((k, v) -> [k, substring(v, 1, {LONGEST_CELL})], kafka_header_keys,
         kafka_header_values), 1, 50) AS headers,
     substring(kafka_error, 1, 1000) AS error
 FROM {table} WHERE {" AND ".join(conditions) or "1"}
-ORDER BY _replay_landed_at DESC, _replay_partition DESC, _replay_offset DESC, _part_offset DESC
+ORDER BY _replay_landed_at DESC, _replay_partition DESC, _replay_offset DESC, kafka_topic, _part_offset DESC
 LIMIT {limit:d}"""
 
 
@@ -94,6 +95,7 @@ def _conditions(wanted: MessageFilter) -> list[str]:
     comparisons = {
         f"{seconds} >=": wanted.since,
         f"{seconds} <=": wanted.until,
+        "kafka_topic =": wanted.topic,
         "_replay_partition =": wanted.partition,
         "_replay_offset >=": wanted.first_offset,
         "_replay_offset <=": wanted.last_offset,

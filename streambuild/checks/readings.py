@@ -60,10 +60,12 @@ def read_landed(client: Client, source: StreamSource, table: Relation) -> Landed
     last = client.value(f"SELECT maxOrNull({seconds}) FROM {rows}")
     if not source.readable:
         return Landed(last)
+    has_several = isinstance(source, KafkaSource) and len(source.topics) > 1
+    topic = "kafka_topic, ', ', " * has_several
     (rejected,) = client.rows(f"""
         SELECT count() AS rejected, maxOrNull({seconds}) AS last_rejected_at,
             argMaxOrNull(
-                concat('partition ', _replay_partition, ', offset ', _replay_offset), _replay_landed_at
+                concat({topic}'partition ', _replay_partition, ', offset ', _replay_offset), _replay_landed_at
             ) AS last_rejection
         FROM {rows} WHERE NOT ({source.readable})""")
     return Landed(last, **rejected)

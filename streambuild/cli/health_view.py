@@ -40,8 +40,11 @@ def print_status(found: Status) -> None:
         rows = (_source_row(source, found.now) for source in found.sources)
         print_table(headers, rows, right=("Rows", "Size", "Lag", "Rejected"))
     for source in found.sources:
-        if behind := [f"{each.partition}: {each.lag:,}" for each in source.partitions if source.lag]:
-            say(f"Lag of {source.name} by partition: {'  '.join(behind)}", dim=True)
+        topics = dict.fromkeys(each.topic for each in source.partitions if source.lag)
+        for topic in topics:
+            behind = (f"{each.partition}: {each.lag:,}" for each in source.partitions if each.topic == topic)
+            where = f" in {topic}" * (len(topics) > 1)
+            say(f"Lag of {source.name}{where} by partition: {'  '.join(behind)}", dim=True)
     if found.models:
         say()
         refreshed = ["Last refresh"] * any(model.refresh for model in found.models)

@@ -74,21 +74,24 @@ def retry(
 @click.command()
 @click.argument("name", metavar="SOURCE")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--topic", help="The topic to send to, if the source reads several.")
 @options.auto_approve_option
 @options.json_option
 @options.with_workspace
-def produce(workspace: Workspace, name: str, file: Path, auto_approve: bool, as_json: bool) -> None:
+def produce(
+    workspace: Workspace, name: str, file: Path, topic: str | None, auto_approve: bool, as_json: bool
+) -> None:
     """Send each line of a file to a source's topic, in its format. Outside the sandbox it asks first.
 
     \b
       streambuild produce order_events sample_data/order_events.jsonl --sandbox
     """
-    managed = sources.managed_source(workspace, name)
+    managed = producing.on_one_topic(sources.managed_source(workspace, name), topic)
     if not (workspace.sandbox or auto_approve):
         require_unattended(auto_approve)
         messages = counted(producing.count_messages(managed, file), "message")
         ask(f"Send {messages} to the topic {managed.topic} at {managed.broker_list}?")
-    sent = producing.produce(workspace, name, file)
+    sent = producing.produce(workspace, name, file, topic)
     if as_json:
         print_json({"source": name, "topic": managed.topic, "messages": sent})
     else:

@@ -6,12 +6,14 @@ from contextlib import suppress
 from streambuild.errors import StreamBuildError
 from streambuild.executor.run import Session
 from streambuild.project.sources import KafkaSource
-from streambuild.sql import names, replay
+from streambuild.project.sources.positions import Partition
+from streambuild.sql import names
 from streambuild.warehouse.arrivals import has_committed, is_at_rest, read_stalls
 from streambuild.warehouse.kafka import BrokerUnreachable, PartitionOffsets, read_offsets
+from streambuild.warehouse.uncommitted import read_batch_starts, read_committed_condition
 
 # Partition to the first offset that has landed but is not committed.
-Starts = dict[int, int]
+Starts = dict[Partition, int]
 _COMMIT_SECONDS = 30
 
 
@@ -49,8 +51,7 @@ class Stalls:
     def leave_out(self, source: str, starts: Starts) -> str:
         """The condition for the landed rows that will not come again."""
         self._awaited[source] = starts
-        rows = self.session.rows(replay.first_landings_from(self._landing(source), starts))
-        return replay.is_committed(starts, {row["partition"]: row["since"] for row in rows})
+        return read_committed_condition(self.session.client, source, starts)
 
     def refuse_new(self, held: Iterable[str]) -> None:
         """At the last hold. Copies of a batch that began to fail meanwhile are in the shadows already."""
@@ -64,7 +65,7 @@ class Stalls:
         for source, starts in self._awaited.items():
             with suppress(BrokerUnreachable):
                 offsets = self._offsets(source)
-                if any(found.first > starts.get(found.partition, found.first) for found in offsets):
+                if any(found.first > starts.get(found.place, found.first) for found in offsets):
                     raise StreamBuildError(
                         f"During this build, the broker expired messages that stall the source `{source}`.",
                         "Run the build again: it then takes them from the landing table.",
@@ -79,28 +80,18 @@ class Stalls:
             offsets = self._offsets(source, timeout=1)
             # A group with no offsets at all may start anywhere, so nothing is sure to come again.
             if any(found.committed for found in offsets):
-                return self._starts(source, offsets)
+                return read_batch_starts(self.session.client, source, offsets)
         return {}
 
     def _uncommitted(self, source: str) -> Starts | None:
         """None if the broker cannot be asked."""
         try:
-            return self._starts(source, self._offsets(source))
+            return read_batch_starts(self.session.client, source, self._offsets(source))
         except BrokerUnreachable:
             return None
 
     def _offsets(self, source: str, timeout: float = 2.5) -> list[PartitionOffsets]:
         return read_offsets(*self.consumers[source], timeout, exact_lag=False)
-
-    def _starts(self, source: str, offsets: list[PartitionOffsets]) -> Starts:
-        rows = self.session.rows(replay.last_landed_offsets(self._landing(source)))
-        last = {row["partition"]: row["last"] for row in rows}
-        # An offset that the broker has yet to reach is from before the topic was recreated.
-        return {
-            found.partition: start
-            for found in offsets
-            if (start := found.start) <= last.get(found.partition, -1) < found.end
-        }
 
     def _landing(self, source: str) -> str:
         return self.session.ddl.name(names.raw(source))

@@ -1,6 +1,6 @@
 """The SQL that picks rows for a replay: chunks of a snapshot, without the rows that must not count."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 from streambuild.catalog import Column
@@ -9,6 +9,7 @@ from streambuild.sql.landing import INSERT_ID, MESSAGE, READABLE
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal
 
+_PARTITION = "kafka_topic AS topic, _replay_partition AS partition"
 LATER_LANDINGS = (
     Column("kafka_topic", "String"),
     Column("_replay_partition", "Int32"),
@@ -62,7 +63,7 @@ def shares_offsets(landing: str) -> str:
     """A cheap query for whether any two rows share an offset. Redeliveries do, and so do JSON arrays."""
     return (
         "SELECT countIf(repeated) > 0 AS found FROM (SELECT count() > groupBitmap(toUInt64(_replay_offset)) "
-        f"AS repeated FROM {landing} GROUP BY _replay_partition)"
+        f"AS repeated FROM {landing} GROUP BY kafka_topic, _replay_partition)"
     )
 
 
@@ -101,38 +102,38 @@ def landed_again(old: str, new: str) -> str:
 
 def last_landed_offsets(landing: str) -> str:
     last = "argMax(_replay_offset, (_replay_landed_at, _replay_offset))"
-    return f"SELECT _replay_partition AS partition, {last} AS last FROM {landing} GROUP BY partition"
+    return f"SELECT {_PARTITION}, {last} AS last FROM {landing} GROUP BY kafka_topic, _replay_partition"
 
 
-def first_landings_from(landing: str, starts: Mapping[int, int]) -> str:
-    """For each partition, when its first message at or after the given offset first landed.
+def first_landings_from(landing: str, starts: Iterable[tuple[str, int, int]]) -> str:
+    """For each topic, partition and offset: when the first message at or after that offset first landed.
 
     If a recreated topic has used that offset again, the newer message counts.
     """
-    tails = " OR ".join(_tail(partition, start) for partition, start in starts.items())
-    return f"""SELECT _replay_partition AS partition, argMin(landed, (_replay_offset, -landed)) AS since
+    return f"""SELECT {_PARTITION}, argMin(landed, (_replay_offset, -landed)) AS since
 FROM (
-    SELECT _replay_partition, _replay_offset, toUnixTimestamp64Milli(min(_replay_landed_at)) AS landed
-    FROM {landing} WHERE {tails} GROUP BY {MESSAGE}
+    SELECT kafka_topic, _replay_partition, _replay_offset,
+        toUnixTimestamp64Milli(min(_replay_landed_at)) AS landed
+    FROM {landing} WHERE {" OR ".join(from_offset(*start) for start in starts)} GROUP BY {MESSAGE}
 )
-GROUP BY partition"""
+GROUP BY kafka_topic, _replay_partition"""
 
 
-def is_committed(starts: Mapping[int, int], since: Mapping[int, int]) -> str:
+def is_committed(batches: Iterable[tuple[str, int, int, int]]) -> str:
     """A condition that leaves out the uncommitted batch of each partition.
 
-    `starts` gives the batch's first offset, and `since` when it landed. Rows with such offsets that landed
+    Each is given as its topic, partition, first offset and landing time. Rows with such offsets that landed
     earlier belong to a deleted topic, and are kept.
     """
-    batches = (
-        f"({_tail(partition, starts[partition])} AND toUnixTimestamp64Milli(_replay_landed_at) >= {landed})"
-        for partition, landed in since.items()
+    conditions = (
+        f"({from_offset(topic, partition, start)} AND toUnixTimestamp64Milli(_replay_landed_at) >= {landed})"
+        for topic, partition, start, landed in batches
     )
-    return f"NOT ({' OR '.join(batches) or 0})"
+    return f"NOT ({' OR '.join(conditions) or 0})"
 
 
-def _tail(partition: int, start: int) -> str:
-    return f"_replay_partition = {partition} AND _replay_offset >= {start}"
+def from_offset(topic: str, partition: int, start: int) -> str:
+    return f"kafka_topic = {literal(topic)} AND _replay_partition = {partition} AND _replay_offset >= {start}"
 
 
 def row_hash(columns: Iterable[str]) -> str:

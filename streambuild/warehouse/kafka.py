@@ -1,10 +1,10 @@
-"""Talks to the broker directly: offsets and producing. It never joins a consumer group."""
+"""Talks to the broker directly: offsets and producing. Nothing here joins a consumer group."""
 
 import logging
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 from streambuild.errors import StreamBuildError
 from streambuild.project.kafka_security import is_tls_file
 from streambuild.project.sources import KafkaSource
+from streambuild.project.sources.positions import Partition
 from streambuild.warehouse.waiting import wait_until
 
 _SECURITY_SETTINGS = ("kafka_security_protocol", "kafka_sasl_", "kafka_ssl_")
@@ -49,6 +50,7 @@ class UserRefused(BrokerRefused):
 
 @dataclass(frozen=True)
 class PartitionOffsets:
+    topic: str
     partition: int
     first: int
     # The offset that the next message will get.
@@ -56,6 +58,10 @@ class PartitionOffsets:
     committed: int | None
     # The offsets from `start` on that are known to hold no message, such as those of commit markers.
     vacant: int = 0
+
+    @property
+    def place(self) -> Partition:
+        return Partition(self.topic, self.partition)
 
     @property
     def start(self) -> int:
@@ -74,25 +80,26 @@ def is_security_setting(name: str) -> bool:
 def read_offsets(
     source: KafkaSource, group: str, timeout: float = 2.5, *, exact_lag: bool = True
 ) -> list[PartitionOffsets]:
-    """The offsets of each partition, or none if the topic does not exist.
+    """The offsets of each partition. A topic that does not exist has none.
 
     Each request to the broker covers all partitions, and may take `timeout` seconds.
     """
-    with _talking_to(source) as link, link.consumer(group) as consumer:
-        offsets = _offsets(consumer, source.topic, link.partitions(consumer, timeout), timeout)
+    with talking_to(source) as link, link.consumer(group) as consumer:
+        places = [place for topic in source.topics for place in link.partitions(consumer, topic, timeout)]
+        offsets = _offsets(consumer, places, timeout)
         behind = [at for at in offsets if at.lag and exact_lag]
-        vacant = _count_vacant(consumer, source.topic, behind, timeout) if behind else {}
-        return [replace(at, vacant=vacant.get(at.partition, 0)) for at in offsets]
+        vacant = _count_vacant(consumer, behind, timeout) if behind else {}
+        return [replace(at, vacant=vacant.get(at.place, 0)) for at in offsets]
 
 
-def _offsets(consumer: Any, topic: str, partitions: list[int], timeout: float) -> list[PartitionOffsets]:
+def _offsets(consumer: Any, partitions: list[Partition], timeout: float) -> list[PartitionOffsets]:
     from confluent_kafka import OFFSET_BEGINNING, OFFSET_END, OFFSET_INVALID, KafkaException, TopicPartition
 
-    def ask(request: Any, offset: int) -> dict[int, int]:
-        answers = request([TopicPartition(topic, number, offset) for number in partitions], timeout=timeout)
+    def ask(request: Any, offset: int) -> dict[Partition, int]:
+        answers = request([TopicPartition(*place, offset) for place in partitions], timeout=timeout)
         if error := next((answer.error for answer in answers if answer.error), None):
             raise KafkaException(error)
-        return {answer.partition: answer.offset for answer in answers}
+        return {Partition(answer.topic, answer.partition): answer.offset for answer in answers}
 
     if not partitions:
         return []
@@ -100,41 +107,40 @@ def _offsets(consumer: Any, topic: str, partitions: list[int], timeout: float) -
     committed = ask(consumer.committed, OFFSET_INVALID)
     first, end = (ask(consumer.offsets_for_times, edge) for edge in (OFFSET_BEGINNING, OFFSET_END))
     return [
-        PartitionOffsets(n, first[n], end[n], committed[n] if committed[n] >= 0 else None) for n in partitions
+        PartitionOffsets(*at, first[at], end[at], committed[at] if committed[at] >= 0 else None)
+        for at in partitions
     ]
 
 
-def _count_vacant(
-    consumer: Any, topic: str, behind: list[PartitionOffsets], timeout: float
-) -> dict[int, int]:
+def _count_vacant(consumer: Any, behind: list[PartitionOffsets], timeout: float) -> dict[Partition, int]:
     """Counts the uncommitted offsets that hold no message, by reading them.
 
     ClickHouse never commits a transaction's marker or an aborted message, so those would look like lag.
     """
     from confluent_kafka import KafkaError, TopicPartition
 
-    unfinished = {at.partition: at for at in behind}
-    position = {at.partition: at.start for at in behind}
+    unfinished = {at.place: at for at in behind}
+    position = {at.place: at.start for at in behind}
     vacant, messages = dict.fromkeys(position, 0), dict.fromkeys(position, 0)
-    consumer.assign([TopicPartition(topic, *place) for place in position.items()])
+    consumer.assign([TopicPartition(*place, offset) for place, offset in position.items()])
     deadline = time.monotonic() + timeout
     while unfinished and (left := deadline - time.monotonic()) > 0:
         message = consumer.poll(left)
-        if message is None or (at := unfinished.get(number := message.partition())) is None:
+        if message is None or (at := unfinished.get(Partition(message.topic(), message.partition()))) is None:
             continue
-        error = message.error()
+        error, place = message.error(), at.place
         if not error or error.code() == KafkaError._PARTITION_EOF:
-            vacant[number] += max(0, min(message.offset(), at.end) - position[number])
-            position[number] = message.offset() + 1
-            messages[number] += 1
-        if error or position[number] >= at.end or messages[number] == _COUNTED_MESSAGES:
-            del unfinished[number]
-            consumer.pause([TopicPartition(topic, number)])
+            vacant[place] += max(0, min(message.offset(), at.end) - position[place])
+            position[place] = message.offset() + 1
+            messages[place] += 1
+        if error or position[place] >= at.end or messages[place] == _COUNTED_MESSAGES:
+            del unfinished[place]
+            consumer.pause([TopicPartition(*place)])
     return vacant
 
 
 def produce(source: KafkaSource, messages: Iterable[bytes | None], timeout: float = 15) -> int:
-    """Returns once the broker has acknowledged every message."""
+    """For a source with one topic. Returns once the broker has acknowledged every message."""
     from confluent_kafka import Producer
 
     failures: list[Any] = []
@@ -146,9 +152,9 @@ def produce(source: KafkaSource, messages: Iterable[bytes | None], timeout: floa
 
     # How large a message may be is left to the broker.
     limits = {"message.timeout.ms": int(timeout * 1000), "message.max.bytes": 1_000_000_000}
-    with _talking_to(source) as link:
+    with talking_to(source) as link:
         producer = Producer({**link.configuration, **limits})
-        if not wait_until(lambda: bool(link.partitions(producer, 3)), _TOPIC_CREATION):
+        if not wait_until(lambda: bool(link.partitions(producer, source.topic, 3)), _TOPIC_CREATION):
             raise StreamBuildError(
                 f"The broker at {source.broker_list} has no topic {source.topic}.",
                 f"Create the topic, or correct the `topic` of `{source.name}`. Nothing was sent.",
@@ -169,10 +175,10 @@ def create_topics(sources: Sequence[KafkaSource]) -> None:
     from confluent_kafka import Producer
 
     if sources:
-        with _talking_to(sources[0]) as link:
+        with talking_to(sources[0]) as link:
             producer = Producer(link.configuration)
-            for source in sources:
-                producer.list_topics(source.topic, timeout=3)
+            for topic in (topic for source in sources for topic in source.topics):
+                producer.list_topics(topic, timeout=3)
 
 
 def login_warnings(sources: Iterable[KafkaSource], database: str, timeout: float = 1.5) -> Iterator[str]:
@@ -194,17 +200,17 @@ def login_warnings(sources: Iterable[KafkaSource], database: str, timeout: float
 
 
 @contextmanager
-def _talking_to(source: KafkaSource) -> Iterator["_Link"]:
+def talking_to(source: KafkaSource) -> Iterator["Link"]:
     from confluent_kafka import KafkaException
 
-    link = _Link(source)
+    link = Link(source)
     try:
         yield link
     except KafkaException as error:
         raise link.explain(error.args[0]) from None
 
 
-class _Link:
+class Link:
     """A connection to a source's broker.
 
     It keeps librdkafka's log, which has the cause of a failure, because the failed call itself says only that
@@ -228,11 +234,11 @@ class _Link:
                 self.configuration[name.removeprefix("kafka_").replace("_", ".")] = str(value)
 
     @contextmanager
-    def consumer(self, group: str) -> Iterator[Any]:
-        """A consumer for asking the broker about a group. It commits nothing."""
+    def consumer(self, group: str, settings: Mapping[str, Any] | None = None) -> Iterator[Any]:
+        """A consumer for asking the broker about a group. It commits nothing by itself."""
         from confluent_kafka import Consumer, KafkaException
 
-        consumer = Consumer({**self.configuration, **_ONLOOKER, "group.id": group})
+        consumer = Consumer({**self.configuration, **_ONLOOKER, **(settings or {}), "group.id": group})
         try:
             yield consumer
         except KafkaException:
@@ -241,11 +247,10 @@ class _Link:
         finally:
             consumer.close()
 
-    def partitions(self, client: Any, timeout: float) -> list[int]:
-        """The partitions of the source's topic, or none if the topic does not exist."""
+    def partitions(self, client: Any, name: str, timeout: float) -> list[Partition]:
+        """The partitions of a topic, or none if it does not exist."""
         from confluent_kafka import KafkaError, KafkaException
 
-        name = self._source.topic
         try:
             topics = client.list_topics(name, timeout=min(timeout, _FIRST_WAIT)).topics
         except KafkaException:
@@ -260,7 +265,7 @@ class _Link:
         error = topics[name].error
         if error and error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
             raise KafkaException(error)
-        return sorted(topics[name].partitions)
+        return [Partition(name, number) for number in sorted(topics[name].partitions)]
 
     def _listen(self, client: Any) -> None:
         """Collects the log. A consumer also hears here, and only once, that its group is denied."""

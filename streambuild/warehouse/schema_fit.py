@@ -50,7 +50,7 @@ def find_misfits(client: Client, root: Path, sources: Iterable[Source]) -> tuple
 def _compare(client: Client, root: Path, source: KafkaSource) -> Iterator[Misfit]:
     is_avro = source.format == "AvroConfluent"
     with talking_to_registry(source, _PATIENCE) as registry:
-        for topic in (source.topic,):
+        for topic in source.topics:
             if not (latest := latest_version(registry, topic, None if is_avro else "serialized")):
                 continue
             kind = latest.schema.schema_type or "AVRO"

@@ -18,24 +18,26 @@ from streambuild.wording import counted
 
 
 def examine_offsets(shards: Sequence[Shard], notes: list[str]) -> Iterator[Finding]:
-    sources = shards[0].built_kafka_sources
+    # Each topic is examined as if it were its source's only one.
+    sources = [replace(each, topic=topic) for each in shards[0].built_kafka_sources for topic in each.topics]
     # Read these before asking the broker. A message that landed in between would look like a rewound topic.
-    landed = {source.name: _landed(shards, source, notes) for source in sources}
+    landings = [_landed(shards, source, notes) for source in sources]
     with asking_brokers(shards[0]) as offsets_of:
-        answers = [(source, offsets_of(source.name)) for source in sources]
-    for source, offsets in answers:
-        if isinstance(offsets, str):
-            notes.append(f"The offsets of {source.name} are not compared with the broker's. {offsets}")
-            offsets = []
-        elif landed[source.name] and not offsets:
+        answers = [offsets_of(source.name) for source in sources]
+    for source, landed, answer in zip(sources, landings, answers, strict=True):
+        offsets = [] if isinstance(answer, str) else [at for at in answer if at.topic == source.topic]
+        if isinstance(answer, str):
+            note = f"The offsets of {source.name} are not compared with the broker's. {answer}"
+            notes += [note] * (note not in notes)
+        elif landed and not offsets:
             message = f"The broker no longer has the topic {source.topic}, which {source.name} reads."
             cure = "Create the topic again, or correct the source's `topic`. The landed rows are safe."
             yield Finding("error", message, cure, kind="missing_topic", subject=source.name)
-        yield from _rewinds(source, landed[source.name], offsets)
+        yield from _rewinds(source, landed, offsets)
         clients = [shard.client for shard in shards if shard.catalog.has(names.raw(source.name))]
         # `_landed` has noted a table that cannot be read.
         with suppress(StreamBuildError):
-            yield from _expired_ahead(source, clients, landed[source.name], offsets)
+            yield from _expired_ahead(source, clients, landed, offsets)
             yield from _expired_behind(source, clients, offsets)
 
 

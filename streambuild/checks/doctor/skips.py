@@ -73,9 +73,10 @@ def read_positions(client: Client, source: KafkaSource) -> dict[int, int]:
     with suppress(ServerError):
         rows = client.rows(f"""
             SELECT partition, position FROM system.kafka_consumers
-            ARRAY JOIN assignments.partition_id AS partition, assignments.current_offset AS position
+            ARRAY JOIN assignments.partition_id AS partition, assignments.current_offset AS position,
+                assignments.topic AS topic
             WHERE database = {literal(client.database)} AND table = {literal(names.kafka(source.name))}
-                AND position >= 0""")
+                AND topic = {literal(source.topic)} AND position >= 0""")
         return {row["partition"]: row["position"] for row in rows}
     return {}
 
@@ -93,7 +94,7 @@ def has_landed_any(client: Client, source: KafkaSource, jump: Jump) -> bool:
     return bool(
         client.rows(f"""
             SELECT 1 FROM {client.ddl.name(names.raw(source.name))}
-            WHERE _replay_partition = {jump.partition}
+            WHERE kafka_topic = {literal(source.topic)} AND _replay_partition = {jump.partition}
                 AND _replay_offset >= {jump.start} AND _replay_offset < {jump.end} LIMIT 1""")
     )
 

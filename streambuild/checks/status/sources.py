@@ -34,6 +34,7 @@ class PartitionLag:
     # The offset that the next message will get.
     end: int
     lag: int
+    topic: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +92,8 @@ def source_status(
         status = _with_arrivals(status, source, shards)
     if tables and isinstance(source, KafkaSource):
         offsets = offsets_of(source.name)
-        status = _with_lag(status, source, offsets)
+        live = next((each for each in shards[0].built_kafka_sources if each.name == source.name), source)
+        status = _with_lag(status, live, offsets)
         for shard, found in zip(shards, errors, strict=True):
             # The broker's own answer about the topic is newer than the consumer's.
             heard = found.get(source.name, [])
@@ -110,7 +112,7 @@ def _has_stopped(source: KafkaSource, shard: Shard) -> bool:
 
 
 def _stoppage(source: KafkaSource, shard: Shard) -> Problem:
-    hint = f"If it was stopped by hand: {shard.client.ddl.system('START', names.kafka(source.name))}"
+    hint = f"If it was stopped by hand, run `streambuild source resume {source.name}`."
     if shortage := read_thread_shortage(shard.client):
         hint = f"It may be waiting for a thread. {shortage.hint}"
     return Problem("error", "Its consumer is not running.", hint, shard.number)
@@ -187,11 +189,13 @@ def _with_lag(
     if isinstance(offsets, str):
         # ClickHouse may well reach a broker that this machine cannot.
         return _with(status, Problem("warning", f"Its lag is unknown. {offsets}"))
-    if not offsets:
+    for topic in sorted(set(source.topics) - {at.topic for at in offsets}):
         # Many brokers create a topic with its first message.
-        message = f"The broker has no topic {source.topic}{'' if status.rows else ' yet'}."
-        return _with(status, Problem("error" if status.rows else "warning", message))
-    partitions = tuple(PartitionLag(at.partition, at.committed, at.end, at.lag) for at in offsets)
+        message = f"The broker has no topic {topic}{'' if status.rows else ' yet'}."
+        status = _with(status, Problem("error" if status.rows else "warning", message))
+    if not offsets:
+        return status
+    partitions = tuple(PartitionLag(at.partition, at.committed, at.end, at.lag, at.topic) for at in offsets)
     return replace(status, partitions=partitions, lag=sum(partition.lag for partition in partitions))
 
 
@@ -227,7 +231,7 @@ def _with_errors(
 def _security_hint(shard: Shard, source: KafkaSource, error: ConsumerError) -> str | None:
     if DENIED.search(error.message):
         return (
-            f"Allow its user to read the topic {source.topic} and the group {shard.managed(source).group}. "
+            f"Allow its user to read {source.topics_in_words} and the group {shard.managed(source).group}. "
             "The consumer may take a few minutes to notice."
         )
     if LOGIN_REFUSED.search(error.message):

@@ -5,6 +5,7 @@ from streambuild.executor.operations import (  # noqa: F401
     audits,
     definitions,
     deliveries,
+    groups,
     holds,
     links,
     loads,

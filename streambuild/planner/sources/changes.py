@@ -44,6 +44,10 @@ def plan_source_update(
         if managed.columns.added and not drift.ttl:
             managed.check_ttl()
         _describe_columns(managed)
+        if added := sorted(set(source.topics) - managed.live_topics):
+            draft.notes.append(
+                f"The group reads {', '.join(added)} from its committed offsets, or else from the start."
+            )
         if drift.ttl:
             managed.check_ttl()
             # Parts must learn their new expiry, or a longer TTL would not save them; this avoids a rewrite.

@@ -9,6 +9,7 @@ from streambuild.errors import StreamBuildError
 from streambuild.planner.dependents import refuse_other_ingests
 from streambuild.planner.draft import Draft
 from streambuild.planner.operations.base import Statement
+from streambuild.planner.operations.groups import StartGroup
 from streambuild.planner.plan import Action, Change, Check
 from streambuild.planner.request import Outside
 from streambuild.planner.sources.columns import ColumnChanges
@@ -18,6 +19,7 @@ from streambuild.planner.sources.tally import plan_tally
 from streambuild.planner.steps import StepDraft
 from streambuild.project.kafka_security import TLS_SETTINGS
 from streambuild.project.sources import IDENTITY_SETTINGS, KafkaSource
+from streambuild.project.sources.kafka import split_topics
 from streambuild.project.sources.registry import URL_SETTING
 from streambuild.sql import landing, names
 from streambuild.sql.ddl import structure, temporary_table
@@ -25,6 +27,8 @@ from streambuild.sql.engines import engine_settings, engine_ttl, same_expression
 from streambuild.sql.lexer import tokenize
 from streambuild.sql.quoting import Scalar, unquote
 from streambuild.sql.secrets import Reveal
+
+_GROUP_SETTINGS = ("kafka_group_name", "kafka_broker_list")
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,10 @@ class ManagedSource:
 
     def _live_settings(self) -> Mapping[str, str]:
         if self.kafka:
-            return engine_settings(self.kafka.engine_full, positional=list(IDENTITY_SETTINGS))
+            live = dict(engine_settings(self.kafka.engine_full, positional=list(IDENTITY_SETTINGS)))
+            if "kafka_topic_list" in live:
+                live["kafka_topic_list"] = ",".join(split_topics(live["kafka_topic_list"]))
+            return live
         # The landing table remembers where its rows came from, should the Kafka table be lost.
         recorded = asdict(self.raw.details(LandingDetails)) if self.raw else {}
         return {key: value for key, value in recorded.items() if value and key in IDENTITY_SETTINGS}
@@ -72,12 +79,18 @@ class ManagedSource:
         return {key: value for key, value in everything.items() if key not in TLS_SETTINGS}
 
     @property
+    def live_topics(self) -> set[str]:
+        return set(split_topics(self.live.get("kafka_topic_list", self.source.topic)))
+
+    @property
+    def changes_group(self) -> bool:
+        wanted = self.identity
+        return any(self.live.get(key, wanted[key]) != wanted[key] for key in _GROUP_SETTINGS)
+
+    @property
     def rereads_its_topic(self) -> bool:
-        """Whether the project names the live topic, but not the group's place in it."""
-        changed = {key for key, wanted in self.identity.items() if self.live.get(key, wanted) != wanted}
-        return "kafka_topic_list" not in changed and not changed.isdisjoint(
-            ("kafka_group_name", "kafka_broker_list")
-        )
+        """Whether the project names a live topic, but not the group's place in it."""
+        return self.changes_group and not self.live_topics.isdisjoint(self.source.topics)
 
     @property
     def changes_format(self) -> bool:
@@ -99,7 +112,8 @@ class ManagedSource:
                 # Lists that share a broker name one cluster.
                 same_cluster = key == "kafka_broker_list" and _brokers(live) & _brokers(wanted)
                 difference = f"{IDENTITY_SETTINGS[key]}: {live} -> {wanted}"
-                (consumer if same_cluster else incompatible).append(difference)
+                adds_topics = key == "kafka_topic_list" and self.live_topics < set(self.source.topics)
+                (consumer if same_cluster or adds_topics else incompatible).append(difference)
         if self.raw:
             incompatible += [*_landing_faults(self.raw), *self.columns.retyped()]
             consumer += self.columns.updates()
@@ -158,6 +172,8 @@ class ManagedSource:
             self.refuse_shared_group()
         if not self.raw:
             self.create_landing(setup, names.raw(name))
+        if not (self.kafka or (self.raw and self.raw.rows)):
+            self.start_group(setup)
         if not all(map(draft.owns, live)):
             self._take_over(setup)
         else:
@@ -170,7 +186,7 @@ class ManagedSource:
                 draft.connected.add(name)
             if missing:
                 reason = (
-                    f"new, from the topic {self.source.topic}"
+                    f"new, from {self.source.topics_in_words}"
                     if missing == parts
                     else f"{', '.join(missing)} missing"
                 )
@@ -199,12 +215,10 @@ class ManagedSource:
             if other.engine != "Kafka" or other.is_work or other is self.kafka:
                 continue
             live = engine_settings(other.engine_full, list(IDENTITY_SETTINGS))
-            if (
-                live.get("kafka_topic_list") == self.source.topic
-                and live.get("kafka_group_name") == self.group
-            ):
+            shared = set(split_topics(live.get("kafka_topic_list", ""))) & set(self.source.topics)
+            if shared and live.get("kafka_group_name") == self.group:
                 self.draft.refuse(
-                    f"{other.name} reads {self.source.topic} in the group {self.group} already, so the "
+                    f"{other.name} reads {min(shared)} in the group {self.group} already, so the "
                     f"source `{self.source.name}` would get only some of its messages.",
                     "Give the source another `consumer_group`.",
                     self.source.file,
@@ -303,12 +317,22 @@ class ManagedSource:
         select = landing.ingest_select(self.draft.ddl.name(names.kafka(name)), self.source.decoding)
         return select, self.draft.mark("ingest", name, IngestDetails(checks_json=True))
 
+    def start_group(self, step: StepDraft) -> None:
+        source = self.source
+        if not (source.start_from.is_earliest or source.name in self.outside.used_groups):
+            step.prepare.append(StartGroup(source, self.group))
+            self.draft.notes.append(
+                f"The new group {self.group} starts at {source.start_from.text}. Older messages are not read."
+            )
+
     def warn_of_used_group(self) -> None:
         if self.source.name in self.outside.used_groups:
             self.draft.warnings.append(
                 f"The group {self.group} has committed offsets, "
                 f"so the empty {names.raw(self.source.name)} will get only newer messages. "
                 "For the topic's whole history, give the source another `consumer_group`."
+                + " `start_from` applies only to a new group."
+                * (not self.source.start_from.is_earliest)
             )
 
     def record(self, action: Action, reason: str) -> None:
@@ -397,6 +421,8 @@ def _reset(managed: ManagedSource, step: StepDraft) -> None:
     # The new landing table starts with the project's columns.
     managed.columns = ColumnChanges(managed.source.decoding.columns, None, None)
     managed.create_landing(step, work)
+    if managed.changes_group:
+        managed.start_group(step)
     # Never under a work name, even for a moment: the old rows must not look like scaffolding.
     set_aside = [
         Statement(ddl.rename(work, aside), guard=work),
@@ -410,9 +436,9 @@ def _reset(managed: ManagedSource, step: StepDraft) -> None:
         f"{differences}. Its {managed.raw.rows or 0:,} landed rows are set aside as {raw}__before_<run>",
     )
     managed.warn_of_used_group()
-    if managed.rereads_its_topic and managed.raw.rows:
+    if managed.rereads_its_topic and managed.raw.rows and managed.source.start_from.text != "latest":
         draft.warnings.append(
-            f"The group {managed.group} reads {managed.source.topic} anew, so the models on {name} count "
+            f"The group {managed.group} reads {managed.source.origin} anew, so the models on {name} count "
             "each message that the broker still holds a second time. Once the source has caught up, "
             f"`streambuild build --select source:{name}` counts each once again."
         )

@@ -15,6 +15,7 @@ from streambuild.project.secrecy import is_secret
 from streambuild.project.sources.base import COMMON_KEYS, FRESHNESS, BaseStream, read_freshness
 from streambuild.project.sources.entry import Entry
 from streambuild.project.sources.formats import FORMAT_KEYS, Schema, read_format
+from streambuild.project.sources.positions import Position
 from streambuild.project.sources.registry import URL_SETTING, SchemaRegistry
 from streambuild.project.values import matching, one_of, plain_name, text
 from streambuild.sql import landing, mocks, names
@@ -56,6 +57,24 @@ def _broker_list(value: Any) -> str:
     return ",".join(brokers)
 
 
+_TOPIC = matching(
+    r"[A-Za-z0-9._-]{1,249}",
+    "is not the name of one Kafka topic",
+    "Use letters, digits, `.`, `_` and `-`. Write several topics as a list: [orders, refunds].",
+)
+
+
+def _topic_list(value: Any) -> str:
+    topics = [_TOPIC(topic) for topic in (value if isinstance(value, list) else [value])]
+    if not topics or len(set(topics)) < len(topics):
+        raise Invalid("must list one topic or more, each once", "Write it like this: [orders, refunds].")
+    return ",".join(sorted(topics))
+
+
+def split_topics(topic_list: str) -> tuple[str, ...]:
+    return tuple(sorted(topic.strip() for topic in topic_list.split(",")))
+
+
 BROKERS = Lazy(_broker_list)
 RETENTION = Record(
     {
@@ -77,12 +96,10 @@ class KafkaSource(BaseStream):
         {
             **COMMON_KEYS,
             "broker_list": BROKERS,
-            "topic": matching(
-                r"[A-Za-z0-9._-]{1,249}",
-                "is not the name of one Kafka topic",
-                "Use letters, digits, `.`, `_` and `-`. Each topic needs a source of its own.",
-            ),
+            "topic": _topic_list,
             "consumer_group": text,
+            "consumer_group_exact": text,
+            "start_from": Position.parse,
             **FORMAT_KEYS,
             "ttl": values.expression,
             "retention": RETENTION,
@@ -94,9 +111,12 @@ class KafkaSource(BaseStream):
     )
 
     broker_list: str
+    # As ClickHouse takes it: one topic, or several with commas between them.
     topic: str
-    # As written, without the database suffix.
+    # As written. It gets the database as a suffix, unless it is exact.
     consumer_group: str | None = None
+    group_is_exact: bool = False
+    start_from: Position = field(default_factory=Position)
     format: str = "JSONAsString"
     decoding: Decoding = field(default_factory=Decoding)
     registry: SchemaRegistry | None = None
@@ -117,18 +137,20 @@ class KafkaSource(BaseStream):
             entry.refuse(
                 ("ttl",), "and `retention` exclude each other", "Keep one: retention compiles to a TTL."
             )
+        group_key = "consumer_group_exact" if "consumer_group_exact" in found else "consumer_group"
+        if {"consumer_group", "consumer_group_exact"} <= found.keys():
+            entry.refuse((group_key,), "and `consumer_group` exclude each other", "Keep one of them.")
         brokers = _brokers(entry, found)
         settings, secrets = _kafka_settings(entry, found.get("settings", {}))
         format_fields = read_format(entry, found)
         if entry.failures or not (format_fields and brokers and entry.name):
             return None
-        if group := found.get("consumer_group"):
-            other = entry.claims.setdefault((brokers, found["topic"], group), entry.name)
+        for topic in split_topics(found["topic"]) if group_key in found else ():
+            other = entry.claims.setdefault((brokers, topic, group_key, found[group_key]), entry.name)
             if other != entry.name:
                 hint = "Each would get only some of the partitions. Give each its own group."
-                entry.refuse(
-                    ("consumer_group",), f"reads the same topic as `{other}` in the same group", hint
-                )
+                entry.refuse((group_key,), f"reads the same topic as `{other}` in the same group", hint)
+                break
         inherited = entry.configuration.table("defaults", "sources", "kafka").get("retention")
         inherited = inherited or entry.configuration.table("defaults").get("managed_source_ttl")
         return cls(
@@ -137,7 +159,9 @@ class KafkaSource(BaseStream):
             broker_list=brokers,
             topic=found["topic"],
             mode=found["replay_boundary"]["mode"],
-            consumer_group=found.get("consumer_group"),
+            consumer_group=found.get(group_key),
+            group_is_exact=group_key == "consumer_group_exact",
+            start_from=found.get("start_from", Position()),
             ttl=found.get("ttl", found.get("retention", inherited)) or None,
             settings=settings,
             secret_keys=tuple(secrets),
@@ -145,9 +169,17 @@ class KafkaSource(BaseStream):
             freshness=read_freshness(entry, found),
         )
 
+    @property
+    def topics(self) -> tuple[str, ...]:
+        return split_topics(self.topic)
+
+    @property
+    def topics_in_words(self) -> str:
+        return f"the topic{'s' * (len(self.topics) > 1)} {self.origin}"
+
     def group(self, database: str) -> str:
         stem = self.consumer_group or f"streambuild_{self.name}_{self.name}"
-        return f"{stem}_{database.replace('-', '_')}"
+        return stem if self.group_is_exact else f"{stem}_{database.replace('-', '_')}"
 
     def identity(self, group: str) -> dict[str, str]:
         """The engine settings that decide which messages arrive."""
@@ -181,7 +213,7 @@ class KafkaSource(BaseStream):
 
     @property
     def origin(self) -> str:
-        return self.topic
+        return ", ".join(self.topics)
 
     def manifest(self, database: str | None) -> dict[str, Any]:
         return {
@@ -269,6 +301,8 @@ class KafkaSource(BaseStream):
 
 def _name_by_macro(entry: Entry, topic: str) -> None:
     macro = entry.configuration.table("defaults", "sources", "kafka").get("naming_macro")
+    if "," in topic:
+        return entry.refuse((), "needs `name`", "A naming macro can name only a source with one topic.")
     if macro is None:
         return entry.refuse((), "needs `name`", "Add `name`, or set `defaults.sources.kafka.naming_macro`.")
     try:

@@ -97,7 +97,9 @@ def feed(visit: Visit, name: str) -> Response:
             f"Sample events need the sandbox, and the file `sample_data/{name}.jsonl`.",
             "Elsewhere, use `streambuild produce`.",
         )
-    sent = producing.produce(visit.workspace, name, file)
+    sent = producing.produce(
+        visit.workspace, name, file, sources.managed_source(visit.workspace, name).topics[0]
+    )
     return visit.render("panels/notice.html", text=f"Sent {counted(sent, 'message')} to `{name}`.")
 
 
@@ -122,6 +124,7 @@ def _message_filter(visit: Visit) -> traffic.MessageFilter:
     return traffic.MessageFilter(
         since=_time(visit, "since"),
         until=_time(visit, "until"),
+        topic=visit.given.get("topic") or None,
         partition=visit.whole_number("partition", "The partition", 2**31 - 1),
         first_offset=visit.whole_number("first_offset", "An offset"),
         last_offset=visit.whole_number("last_offset", "An offset"),
