@@ -1,12 +1,10 @@
 """Plans for the commands that steer a Kafka source's consumer."""
 
-import time
-
 from streambuild.actions.sources import managed_source
 from streambuild.planner.plan import Plan
 from streambuild.planner.sources import pauses
 from streambuild.sql import names
-from streambuild.warehouse.consumers import is_consuming
+from streambuild.warehouse.consumers import is_stopped_by_hand
 from streambuild.workspace import Workspace
 
 
@@ -18,7 +16,7 @@ def plan_pause(workspace: Workspace, name: str, *, writing: bool = False) -> Pla
 def plan_resume(workspace: Workspace, name: str, *, writing: bool = False) -> Plan:
     source, catalogs = managed_source(workspace, name), workspace.catalogs(writing=writing)
     consuming = [
-        not layout.is_paused(name) and is_consuming(client, name, time.monotonic())
+        not (layout.is_paused(name) or is_stopped_by_hand(client, name))
         for client, layout in zip(workspace.clients, workspace.layouts(catalogs), strict=True)
     ]
     return pauses.plan_resume(workspace.graph, catalogs, source, consuming, names.new_run_id())

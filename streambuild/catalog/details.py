@@ -39,6 +39,32 @@ class IngestDetails(Details):
     checks_json: bool = False
     # While the source is paused, a plain view stands in for the ingest view and keeps its query here.
     paused_query: str = ""
+    # The seek that paused it has yet to resume it.
+    paused_by_seek: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProgressDetails(Details):
+    """Which offsets a Kafka source has read. Only a source whose group StreamBuild has moved has this."""
+
+    # Each a topic, a partition, a first offset, and the offset after the last.
+    read: tuple[tuple[str, int, int, int], ...] = ()
+    # The topic, partition and offset from which it has been reading since. None in the middle of a seek.
+    began: tuple[tuple[str, int, int], ...] | None = ()
+    # No message in `read` has a later timestamp. In milliseconds since 1970.
+    sent_until: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemovalDetails(Details):
+    """What `erase` and `source seek` have removed from a source."""
+
+    # For each model, the most that its tables still hold because of those rows, such as {"row": 3}.
+    leftovers: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    # The UUIDs of those tables.
+    tables: tuple[str, ...] = ()
+    # For an adopted table: SQL for the hashes that the record holds, each with the columns that it reads.
+    keys: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

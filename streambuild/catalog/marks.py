@@ -18,12 +18,14 @@ FORMAT_VERSION = 2
 # The role `gate` is that of a relay.
 Role: TypeAlias = Literal[
     "kafka", "landing", "ingest", "retired", "gate", "stream", "tally", "lookup", "postgres",
-    "model", "feed", "stable", "distributed", "deployment", "lock", "history", "work",
+    "model", "feed", "stable", "distributed", "deployment", "lock", "history", "work", "progress", "removals",
 ]  # fmt: skip
 _DETAILS: Mapping[str, type[Details]] = {
     "kafka": details.ConsumerDetails,
     "landing": details.LandingDetails,
     "ingest": details.IngestDetails,
+    "progress": details.ProgressDetails,
+    "removals": details.RemovalDetails,
     "stream": details.StreamDetails,
     "tally": details.TallyDetails,
     "lookup": details.FileDetails,

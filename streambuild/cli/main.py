@@ -18,7 +18,7 @@ _MODULES = {
     "test": "quality", "audit": "quality", "verify": "quality",
     "status": "health", "doctor": "health",
     "deployment": "deployments", "janitor": "deployments",
-    "source": "sources", "produce": "sources", "query": "queries",
+    "source": "sources", "produce": "sources", "erase": "erasure", "query": "queries",
     "sandbox": "sandbox", "dev": "dev", "completion": "completion",
 }  # fmt: skip
 

@@ -15,6 +15,7 @@ _GATE_TITLES = {
     "protection": "Protected pipeline",
     "production": "Production target",
     "source": "Source",
+    "erasure": "Erasure by",
     "history_loss": "History would be lost in",
     "take_over": "Not this project's:",
     "not_ready": "Deployment",

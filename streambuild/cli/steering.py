@@ -2,7 +2,7 @@
 
 import click
 
-from streambuild.actions import steering
+from streambuild.actions import seeking, steering
 from streambuild.cli import options
 from streambuild.cli.applying import carry_out, require_unattended
 from streambuild.planner.gates import Approval
@@ -45,4 +45,32 @@ def resume(
     carry_out(workspace, steering.plan_resume(workspace, name, writing=True), Approval(confirm), auto_approve)
 
 
-COMMANDS = (pause, resume)
+@click.command()
+@click.option(
+    "--to",
+    metavar="PLACE",
+    multiple=True,
+    required=True,
+    help="earliest, latest, a time, or [TOPIC:]PARTITION:OFFSET, which may be repeated.",
+)
+@_options
+def seek(
+    workspace: Workspace,
+    name: str,
+    to: tuple[str, ...],
+    auto_approve: bool,
+    confirm: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Skip messages, or go back for those that were skipped. No message counts twice.
+
+    \b
+      streambuild source seek order_events --to 2:1500 --confirm order_events
+    """
+    require_unattended(auto_approve)
+    carry_out(
+        workspace, seeking.plan_seek(workspace, name, to, writing=True), Approval(confirm), auto_approve
+    )
+
+
+COMMANDS = (pause, resume, seek)

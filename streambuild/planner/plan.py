@@ -16,7 +16,9 @@ from streambuild.sql.secrets import Reveal
 
 # In the order in which a plan lists them: what costs most comes first.
 Action: TypeAlias = Literal["drop", "replace", "publish", "update", "stage", "create", "keep", "skip"]
-GateKind: TypeAlias = Literal["protection", "production", "source", "history_loss", "take_over", "not_ready"]
+GateKind: TypeAlias = Literal[
+    "protection", "production", "source", "erasure", "history_loss", "take_over", "not_ready"
+]
 KEEP_OR_LOSE = (
     "To keep those rows, add --keep-history or --forward-only. To go on without them, add "
     "--allow-history-loss"

@@ -58,6 +58,7 @@ def write_protocol(step: StepDraft, ddl: Ddl, journal: str, decides: bool) -> It
     if views := [*(spool.tap for spool in exact), *(shadow.view for shadow in step.shadows)]:
         yield Drain(exact, Statement(ddl.drop(*views)))
     yield from step.recounts
+    yield from step.in_last_hold
     yield Meet()
 
     # 5. Write the switch down. The deciding shard does so last, and that commits the step everywhere.

@@ -9,6 +9,7 @@ from streambuild.catalog import Relation, Storage
 from streambuild.catalog.details import FileDetails
 from streambuild.compiler.repeatability import Repeatability
 from streambuild.errors import StreamBuildError
+from streambuild.planner.erasure.records import not_erased
 from streambuild.planner.layout import Layout
 from streambuild.project.source_tables import source_table, time_column
 from streambuild.project.sources import AdoptedSource, FileSource, StreamSource
@@ -78,6 +79,10 @@ class Recomputation:
         if first_landings and self.starts_at_source:
             condition = replay.is_first_landing(subquery(replay.later_landings(rows)))
             rows = replay.rows_where(rows, (column.name for column in self.origin.columns), [condition])
+        if self.starts_at_source and (
+            counted := not_erased(self.layout.catalog, self.source.name, self.origin)
+        ):
+            rows = replay.rows_where(rows, (column.name for column in self.origin.columns), counted)
         for table, query in zip(self.path, [*(each.query for each in self.queries[:-1]), last], strict=True):
             rows = subquery(as_stored(self._render(table, query, rows, ddl), table.definition.columns))
         return rows

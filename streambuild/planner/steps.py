@@ -33,6 +33,8 @@ class StepDraft:
     recounts: list[Recount] = field(default_factory=list)
     # For a step that only judges what an earlier one has built.
     checks: list[Operation] = field(default_factory=list)
+    # What must be read while no rows flow, just before the commit.
+    in_last_hold: list[Operation] = field(default_factory=list)
     # Journalled, so that a later run finishes what a killed one began.
     switch: list[Statement] = field(default_factory=list)
     # The sources to hold for their split and for the switch.

@@ -43,6 +43,14 @@ def tally_feed(source: str) -> str:
     return f"_streambuild_count__{source}"
 
 
+def progress(source: str) -> str:
+    return f"_streambuild_progress__{source}"
+
+
+def removals(source: str) -> str:
+    return f"_streambuild_removals__{source}"
+
+
 def distributed(model: str) -> str:
     return f"dist__{model}"
 

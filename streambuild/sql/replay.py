@@ -100,6 +100,10 @@ def landed_again(old: str, new: str) -> str:
     )
 
 
+def first_landed_offsets(landing: str) -> str:
+    return f"SELECT {_PARTITION}, min(_replay_offset) AS first FROM {landing} GROUP BY topic, partition"
+
+
 def last_landed_offsets(landing: str) -> str:
     last = "argMax(_replay_offset, (_replay_landed_at, _replay_offset))"
     return f"SELECT {_PARTITION}, {last} AS last FROM {landing} GROUP BY kafka_topic, _replay_partition"

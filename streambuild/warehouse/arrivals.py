@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from streambuild.catalog import Arrivals
 from streambuild.catalog.details import TallyDetails
+from streambuild.planner.erasure.records import not_erased
 from streambuild.planner.layout import Layout
 from streambuild.planner.repeats import deduplication_window, first_whole_hour, retired_landings
 from streambuild.project.sources import AdoptedSource, KafkaSource, Source, StreamSource
@@ -125,6 +126,8 @@ def _oldest_uncommitted(client: Client, source: StreamSource) -> int | None:
 
 def _held_condition(client: Client, layout: Layout, source: StreamSource, is_stalled: bool) -> str:
     table = layout.catalog.relations[source.relation]
+    if isinstance(source, AdoptedSource):
+        return " AND ".join(not_erased(layout.catalog, source.name, table)) or "1"
     if not source.readable or all(column.name != "kafka_error" for column in table.columns):
         return "1"
     was_reset = bool(retired_landings(layout, source.name))

@@ -28,3 +28,7 @@ def is_consuming(client: Client, source: str, since: float) -> bool:
         return wait_until(has_worked, _PATIENCE_SECONDS)
     except ServerError:
         return True
+
+
+def is_stopped_by_hand(client: Client, source: str) -> bool:
+    return not is_consuming(client, source, time.monotonic())

@@ -1,7 +1,7 @@
 """Finds offsets on the broker, and moves a consumer group to them."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from streambuild.errors import StreamBuildError
@@ -85,10 +85,11 @@ def _search(consumer: Any, offsets: list[PartitionOffsets], moment: int) -> Iter
             yield from [] if message.error() else [(place, message.offset())]
 
 
-def _as_member(link: Link, source: KafkaSource, group: str, commits: Any) -> bool:
+def _as_member(link: Link, source: KafkaSource, group: str, commits: Callable[[Any], bool]) -> bool:
     """Once a group has had a member, the sandbox's broker takes commits only from members."""
-    quick = {"session.timeout.ms": 1500, "heartbeat.interval.ms": 200, "auto.offset.reset": "earliest"}
-    with link.consumer(group, quick) as member:
+    # It keeps a new member waiting for the last one's session, which the sandbox's ClickHouse sets to this.
+    settings = {"session.timeout.ms": 6000, "heartbeat.interval.ms": 1000, "auto.offset.reset": "earliest"}
+    with link.consumer(group, settings) as member:
         member.subscribe(list(source.topics))
 
         def joins_and_commits() -> bool:

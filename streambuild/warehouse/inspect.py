@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from streambuild.catalog import WORK_PREFIX, Catalog, Column, Dependent, Mark, Relation
-from streambuild.sql import additions
+from streambuild.sql import additions, removal
 from streambuild.sql.names import RUN_ID, fits
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal
@@ -179,7 +179,8 @@ def read_identities(client: Client, only: str | None = None) -> dict[str, str]:
 def _with_conditions(client: Client, relations: dict[str, Relation]) -> dict[str, Relation]:
     here = f"database = {literal(client.database)}"
     conditions = {
-        "mutated": f"system.mutations WHERE {here} AND match(command, '^[(]?(DELETE|UPDATE)')",
+        "mutated": f"""system.mutations WHERE {here} AND match(command, '^[(]?(DELETE|UPDATE)')
+            AND NOT position(command, {literal(removal.TAG)})""",
         "trimmed": f"system.parts WHERE {here} AND active GROUP BY table HAVING min(min_block_number) > 1",
         # A patch lingers for a while after it is applied; by then every part of its partition is newer.
         "has_patches": f"""system.parts WHERE {here} AND active

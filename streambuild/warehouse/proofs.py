@@ -60,15 +60,22 @@ class Prover:
             given = self._given()
         if held is None or given is None:
             return Outcome(remark=f"could not be checked for rows that cannot be recomputed: {self._failure}")
-        if not any(excess := _excess(held, given)):
+        if not any(excess := self._unexplained(held, given)):
             return Outcome(remark=self._returning(given))
         if proof.doubt is None:
             return Outcome(loss=f"holds {self._amount(excess)} that {proof.lack}.")
-        if any(absent := _excess({bucket: held[bucket] for bucket in held.keys() - given.keys()}, {})):
+        if any(
+            absent := self._unexplained({bucket: held[bucket] for bucket in held.keys() - given.keys()}, {})
+        ):
             return Outcome(loss=f"holds {self._amount(absent)} that {proof.lack}.")
         return Outcome(
             remark=f"holds {self._amount(excess)} that {proof.lack}. That may be only because {proof.doubt}."
         )
+
+    def _unexplained(self, held: Measurement, given: Measurement) -> list[int]:
+        """The excess, less what erased rows may account for."""
+        pairs = zip(_excess(held, given), self.proof.units, strict=False)
+        return [max(0, number - self.proof.leftovers.get(unit.name, 0)) for number, unit in pairs]
 
     def _given(self) -> Measurement | None:
         """The most that any recomputation gives, bucket by bucket. Without one, what the successor holds."""

@@ -4,13 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from streambuild.catalog.details import ProgressDetails
 from streambuild.catalog.problems import Finding
 from streambuild.checks.brokers import asking_brokers
 from streambuild.checks.doctor.skips import has_landed_any, read_jumps, read_positions, skips_offsets
 from streambuild.checks.readings import LandedOffsets, read_landed_offsets
 from streambuild.checks.shards import Shard
 from streambuild.errors import StreamBuildError
+from streambuild.planner.sources.progress import count_read, recorded_progress, was_moved_over
 from streambuild.project.sources import KafkaSource
+from streambuild.project.sources.positions import Partition
 from streambuild.sql import names
 from streambuild.warehouse.client import Client
 from streambuild.warehouse.kafka import PartitionOffsets
@@ -33,12 +36,13 @@ def examine_offsets(shards: Sequence[Shard], notes: list[str]) -> Iterator[Findi
             message = f"The broker no longer has the topic {source.topic}, which {source.name} reads."
             cure = "Create the topic again, or correct the source's `topic`. The landed rows are safe."
             yield Finding("error", message, cure, kind="missing_topic", subject=source.name)
-        yield from _rewinds(source, landed, offsets)
+        progress = recorded_progress(shards[0].catalog, source.name) or ProgressDetails()
+        yield from _rewinds(source, landed, offsets, progress)
         clients = [shard.client for shard in shards if shard.catalog.has(names.raw(source.name))]
         # `_landed` has noted a table that cannot be read.
         with suppress(StreamBuildError):
             yield from _expired_ahead(source, clients, landed, offsets)
-            yield from _expired_behind(source, clients, offsets)
+            yield from _expired_behind(source, clients, offsets, progress)
 
 
 def _landed(shards: Sequence[Shard], source: KafkaSource, notes: list[str]) -> dict[int, LandedOffsets]:
@@ -62,7 +66,10 @@ def _landed(shards: Sequence[Shard], source: KafkaSource, notes: list[str]) -> d
 
 
 def _rewinds(
-    source: KafkaSource, landed: Mapping[int, LandedOffsets], offsets: Sequence[PartitionOffsets]
+    source: KafkaSource,
+    landed: Mapping[int, LandedOffsets],
+    offsets: Sequence[PartitionOffsets],
+    progress: ProgressDetails,
 ) -> Iterator[Finding]:
     name = source.name
 
@@ -78,6 +85,8 @@ def _rewinds(
         f"partition {partition} last landed offset {found.newest:,}, after {found.highest:,}"
         for partition, found in sorted(landed.items())
         if found.newest < found.highest
+        # After a seek back, the skipped messages land behind newer ones.
+        and not count_read(progress, Partition(source.topic, partition), found.highest, found.highest + 1)
     ]
     if ahead:
         message = (
@@ -123,7 +132,10 @@ def _expired_ahead(
 
 
 def _expired_behind(
-    source: KafkaSource, clients: Sequence[Client], offsets: Sequence[PartitionOffsets]
+    source: KafkaSource,
+    clients: Sequence[Client],
+    offsets: Sequence[PartitionOffsets],
+    progress: ProgressDetails,
 ) -> Iterator[Finding]:
     """Finds expired messages that the consumer has already skipped, from the gaps in the landed offsets."""
     oldest = {at.partition: at.first for at in offsets}
@@ -134,6 +146,7 @@ def _expired_behind(
         for client in clients
         for jump in read_jumps(client, source)
         if jump.end <= oldest.get(jump.partition, 0)
+        and not was_moved_over(progress, Partition(source.topic, jump.partition), jump.start, jump.end)
         and not any(has_landed_any(other, source, jump) for other in clients if other is not client)
     ]
     if jumps:

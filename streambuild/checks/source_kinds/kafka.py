@@ -29,7 +29,13 @@ class KafkaChecks(SourceChecks[KafkaSource]):
             yield Difference(what, f"Run `streambuild source update {self.source.name}`.")
 
     def notes(self, shard: Shard) -> Iterator[str]:
-        if shard.managed(self.source).lands_invalid_json:
+        managed = shard.managed(self.source)
+        if managed.paused_by_seek and not shard.is_busy:
+            yield (
+                "A seek was interrupted, and has left it paused. "
+                f"Run the seek again, or `streambuild source resume {self.source.name}`."
+            )
+        if managed.lands_invalid_json:
             yield (
                 "Messages that are not valid JSON, such as {a:1}, still reach its models. "
                 f"`streambuild source update {self.source.name}` has them set aside."
@@ -49,6 +55,9 @@ class KafkaChecks(SourceChecks[KafkaSource]):
         mistakes = []
         if source.format == "Protobuf" and (error := build.attempt(source.decoding.protobuf_trial())):
             mistakes.append(f"ClickHouse cannot read `{name}` by its schema: {error.summary}")
+        for key, expression in source.identifiers.items():
+            if error := build.attempt(f"SELECT ({expression}) FROM {ddl.name(source.relation)}"):
+                mistakes.append(f"`identifiers.{key}` of `{name}` is not valid: {error.summary}")
         with_ttl = ddl.create_table(names.work("", "ttl", name), columns, landing.landing_storage(source.ttl))
         if (error := build.attempt(with_ttl)) and "No such " not in error.message:
             mistakes.append(f"The TTL of `{name}` is not valid: {error.summary}")

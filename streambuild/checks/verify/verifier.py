@@ -15,6 +15,7 @@ from streambuild.checks.verify.redeliveries import Redeliveries, count_redeliver
 from streambuild.compiler.graph import Model
 from streambuild.compiler.repeatability import INPUT_ROWS
 from streambuild.compiler.time_columns import time_column_of
+from streambuild.planner.erasure.records import leftovers
 from streambuild.planner.layout import Layout
 from streambuild.planner.recomputation import CannotJudge, Recomputation, recomputations
 from streambuild.project.sources import KafkaSource, StreamSource
@@ -136,6 +137,11 @@ class Verifier:
                 buckets = [_gaps_of(bucket) if bucket.name in lossy else bucket for bucket in buckets]
                 excused = lossy - {bucket.name for bucket in buckets if bucket.faults}
                 excuse = f"{source.name} no longer holds all the rows behind it" if excused else None
+            if erased := _due_to_erasure(how, [bucket for bucket in buckets if bucket.name not in excused]):
+                excused, excuse = (
+                    excused | erased,
+                    "it counts rows that were erased or skipped, until a rebuild",
+                )
         name = source.name if how.starts_at_source else how.origin.marked.name
         keys = tuple(key.strip("`") for key in shape.keys)
         notes = tuple(_notes(how, shape, emptied))
@@ -259,6 +265,14 @@ def _doubt(how: Recomputation, shape: Shape) -> str | None:
         if how.queries[-1].counting() is None:
             doubts.append("it has no count that would show its keys at rest")
     return doubts[0] if doubts else None
+
+
+def _due_to_erasure(how: Recomputation, buckets: Sequence[Bucket]) -> set[str]:
+    """The buckets with a surplus, if removed rows can explain all of it."""
+    surplus = [bucket for bucket in buckets if bucket.faults and "missing" not in bucket.faults]
+    allowed = leftovers(how.layout.catalog, how.table).get("row", 0)
+    is_explained = sum(sum(bucket.faults.values()) for bucket in surplus) <= allowed
+    return {bucket.name for bucket in surplus if is_explained}
 
 
 def _gaps_of(bucket: Bucket) -> Bucket:

@@ -11,6 +11,7 @@ from streambuild.planner.operations.snapshots import (
     AwaitMutations,
     AwaitUntapped,
     LeaveOutCaught,
+    LeaveOutErased,
     LeaveOutRedeliveries,
     Snapshot,
     Tap,
@@ -98,6 +99,11 @@ def leave_out_caught(operation: LeaveOutCaught, run: StepRun) -> None:
     history.exclusions.append(f"NOT ({alike})")
     candidates = replay.rows_where(run.ddl.name(input.snapshot), columns, [alike])
     history.exceptions = subquery(replay.unmatched(candidates, columns, key, missed, key))
+
+
+@perform.register
+def leave_out_erased(operation: LeaveOutErased, run: StepRun) -> None:
+    run.history[operation.input.table].exclusions += operation.conditions
 
 
 def attach_parts(run: StepRun, table: str, attach: Statement | Deferred) -> None:

@@ -18,6 +18,10 @@ class Unit:
     kind: Literal["row", "key", "period", "total"]
     column: str = ""
 
+    @property
+    def name(self) -> str:
+        return f"{self.kind} {self.column}".strip()
+
     def describe(self, number: int) -> str:
         if self.kind == "total":
             return f"rows with `{self.column}` adding up to {number:,}"
@@ -49,6 +53,8 @@ class Proof:
     doubt: str | None = None
     # Rows were removed from the table, so it is worth saying how many come back.
     is_thinned: bool = False
+    # How much the table may hold because of rows that were erased from its source, by the name of a unit.
+    leftovers: Mapping[str, int] = field(default_factory=dict)
     source: StreamSource | None = None
     settings: Mapping[str, Scalar] = field(default_factory=dict)
 

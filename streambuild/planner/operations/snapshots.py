@@ -100,3 +100,13 @@ class LeaveOutCaught(Operation):
 
     def script(self) -> Iterator[str]:
         yield comment(f"Leave the rows that were caught during the hold out of {self.input.snapshot}")
+
+
+@dataclass(frozen=True)
+class LeaveOutErased(Operation):
+    input: Input
+    # For the rows that count.
+    conditions: tuple[str, ...]
+
+    def script(self) -> Iterator[str]:
+        yield comment(f"Leave the rows that were erased out of {self.input.table}")

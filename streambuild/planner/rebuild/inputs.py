@@ -6,6 +6,7 @@ from dataclasses import replace
 from streambuild.catalog import Column, Relation, Storage
 from streambuild.catalog.details import TallyDetails
 from streambuild.planner.draft import Draft
+from streambuild.planner.erasure.records import not_erased
 from streambuild.planner.operations.base import Deferred, Operation, Statement
 from streambuild.planner.operations.replays import Fill, Spool
 from streambuild.planner.operations.snapshots import (
@@ -13,6 +14,7 @@ from streambuild.planner.operations.snapshots import (
     Input,
     InputKind,
     LeaveOutCaught,
+    LeaveOutErased,
     LeaveOutRedeliveries,
     Snapshot,
     Tap,
@@ -121,6 +123,8 @@ class Inputs:
         return None
 
     def _exclusions(self, input: Input, table: Relation) -> Iterator[Operation]:
+        if input.kind == "adopted" and (kept := not_erased(self.draft.catalog, input.source, table)):
+            yield LeaveOutErased(input, tuple(kept))
         if input.kind == "landing":
             later = self.draft.work("later", input.source)
             select = replay.later_landings(self.ddl.name(input.snapshot or input.table))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from streambuild.catalog import Relation, Storage
 from streambuild.compiler.graph import Model
 from streambuild.errors import Diagnostic, Refused
+from streambuild.planner.erasure.records import leftovers
 from streambuild.planner.history.sameness import gives_same_rows
 from streambuild.planner.layout import Layout
 from streambuild.planner.rebuild.closure import Closure, Naming
@@ -154,6 +155,7 @@ def _is_anchor(closure: Closure, live: Relation) -> bool:
     # In such doubt the source is better, as long as it has as much history.
     arrivals = closure.draft.catalog.arrivals_at(built.source)
     in_doubt = arrivals.redelivered or arrivals.repeats_since(built) or live.partition_key
+    in_doubt = in_doubt or bool(leftovers(closure.draft.catalog, live))
     if arrivals.stalled_by or not live.rows:
         return False
     return not in_doubt or arrivals.gone_since(built) > 0

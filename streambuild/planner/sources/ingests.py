@@ -12,7 +12,8 @@ from streambuild.sql.ddl import Ddl
 
 
 def create_ingest(ddl: Ddl, select: str, mark: Mark, *, paused: bool) -> str:
-    details = replace(mark.details_as(IngestDetails), paused_query=select if paused else "")
+    details = replace(mark.details_as(IngestDetails), paused_query=select)
+    details = details if paused else replace(details, paused_query="", paused_by_seek=False)
     view, mark = names.feed(mark.name), replace(mark, details=details)
     return (
         ddl.create_record(view, mark) if paused else ddl.create_feed(view, names.raw(mark.name), select, mark)

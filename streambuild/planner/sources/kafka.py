@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 from streambuild.catalog import Mark, Relation, engine_family
-from streambuild.catalog.details import ConsumerDetails, IngestDetails, LandingDetails
+from streambuild.catalog.details import ConsumerDetails, IngestDetails, LandingDetails, ProgressDetails
 from streambuild.errors import StreamBuildError
 from streambuild.planner.dependents import refuse_other_ingests
 from streambuild.planner.draft import Draft
@@ -21,7 +21,7 @@ from streambuild.project.kafka_security import TLS_SETTINGS
 from streambuild.project.sources import IDENTITY_SETTINGS, KafkaSource
 from streambuild.project.sources.kafka import split_topics
 from streambuild.project.sources.registry import URL_SETTING
-from streambuild.sql import landing, names
+from streambuild.sql import landing, names, progress
 from streambuild.sql.ddl import structure, temporary_table
 from streambuild.sql.engines import engine_settings, engine_ttl, same_expression
 from streambuild.sql.lexer import tokenize
@@ -51,6 +51,9 @@ class ManagedSource:
         self.raw = draft.catalog.relations.get(names.raw(source.name))
         self.live = self._live_settings()
         self.columns = ColumnChanges(source.decoding.columns, self.raw, self.kafka)
+        ingest = draft.catalog.relations.get(names.feed(source.name))
+        self.paused_by_seek = bool(ingest and ingest.details(IngestDetails).paused_by_seek)
+        self.has_progress = draft.catalog.has(names.progress(source.name))
         # Another group would start over, so a live one stays unless the source names its own.
         kept = None if source.consumer_group else self.live.get("kafka_group_name")
         self.group = kept or source.group(draft.catalog.database)
@@ -156,6 +159,15 @@ class ManagedSource:
                 self.source.line,
             )
 
+    def refuse_unless_current(self) -> None:
+        drift, name = self.drift(), self.source.name
+        self.refuse_incompatible(drift)
+        if drift.consumer and not drift.incompatible:
+            self.draft.refuse(
+                f"The live source `{name}` differs from the project's ({'; '.join(drift.consumer)}).",
+                f"Run `streambuild source update {name}` first.",
+            )
+
     def plan_build(self, setup: StepDraft, start: StepDraft) -> None:
         draft, name = self.draft, self.source.name
         drift = self.drift()
@@ -173,7 +185,7 @@ class ManagedSource:
         if not self.raw:
             self.create_landing(setup, names.raw(name))
         if not (self.kafka or (self.raw and self.raw.rows)):
-            self.start_group(setup)
+            self.start_group(setup, records=not self.has_progress)
         if not all(map(draft.owns, live)):
             self._take_over(setup)
         else:
@@ -308,6 +320,13 @@ class ManagedSource:
             return [self._create_ingest()]
         return [Statement(ddl.alter(view, f"MODIFY QUERY {select}")), Statement(ddl.remark(view, mark))]
 
+    def replace_ingest(self) -> list[Statement]:
+        """For a source that is paused until then."""
+        return [self.draft.drop_view(names.feed(self.source.name)), self._create_ingest()]
+
+    def record_progress(self, details: ProgressDetails) -> str:
+        return progress.create_record(self.draft.ddl, self.draft.mark("progress", self.source.name, details))
+
     def _create_ingest(self) -> Statement:
         name = self.source.name
         return Statement(create_ingest(self.draft.ddl, *self._ingest(), paused=name in self.draft.paused))
@@ -315,12 +334,16 @@ class ManagedSource:
     def _ingest(self) -> tuple[str, Mark]:
         name = self.source.name
         select = landing.ingest_select(self.draft.ddl.name(names.kafka(name)), self.source.decoding)
-        return select, self.draft.mark("ingest", name, IngestDetails(checks_json=True))
+        if self.has_progress:
+            record = self.draft.ddl.name(names.progress(name))
+            select += f"\nWHERE {progress.is_unread(record, progress.OF_CONSUMER)}"
+        details = IngestDetails(checks_json=True, paused_by_seek=self.paused_by_seek)
+        return select, self.draft.mark("ingest", name, details)
 
-    def start_group(self, step: StepDraft) -> None:
+    def start_group(self, step: StepDraft, *, records: bool) -> None:
         source = self.source
         if not (source.start_from.is_earliest or source.name in self.outside.used_groups):
-            step.prepare.append(StartGroup(source, self.group))
+            step.prepare.append(StartGroup(source, self.group, self.record_progress if records else None))
             self.draft.notes.append(
                 f"The new group {self.group} starts at {source.start_from.text}. Older messages are not read."
             )
@@ -422,13 +445,19 @@ def _reset(managed: ManagedSource, step: StepDraft) -> None:
     managed.columns = ColumnChanges(managed.source.decoding.columns, None, None)
     managed.create_landing(step, work)
     if managed.changes_group:
-        managed.start_group(step)
+        managed.start_group(step, records=False)
     # Never under a work name, even for a moment: the old rows must not look like scaffolding.
     set_aside = [
         Statement(ddl.rename(work, aside), guard=work),
         Statement(ddl.exchange(aside, raw), guard=raw),
         Statement(ddl.remark(aside, draft.mark("retired", name))),
     ]
+    if managed.has_progress and (
+        managed.changes_group or managed.live_topics.isdisjoint(managed.source.topics)
+    ):
+        # What the old group has read says nothing about the new stream.
+        managed.has_progress = False
+        set_aside.append(draft.drop_view(names.progress(name)))
     managed.replace_consumer(step, between=set_aside)
     plan_tally(draft, step, managed.source, covers_everything=True)
     managed.record(

@@ -1,6 +1,7 @@
 """Plans `source pause` and `source resume`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from streambuild.catalog import Catalog, Relation
 from streambuild.catalog.details import IngestDetails
@@ -8,11 +9,14 @@ from streambuild.compiler.graph import Graph
 from streambuild.errors import StreamBuildError
 from streambuild.planner.draft import Draft, assemble
 from streambuild.planner.operations.base import Statement
+from streambuild.planner.operations.groups import RecordBeginning
 from streambuild.planner.plan import Plan
 from streambuild.planner.request import Outside
+from streambuild.planner.sources.changes import protect_consumers
 from streambuild.planner.sources.holds import FIRST_VERSION_WITH_STOP
 from streambuild.planner.sources.ingests import create_ingest
 from streambuild.planner.sources.kafka import ManagedSource, built_source
+from streambuild.planner.sources.progress import recorded_progress
 from streambuild.planner.steps import StepDraft
 from streambuild.project.sources import KafkaSource
 from streambuild.sql import names
@@ -25,7 +29,7 @@ def plan_pause(graph: Graph, catalogs: Sequence[Catalog], source: KafkaSource, r
         if source.name not in draft.paused:
             pause(managed, step)
             managed.record("update", f"pause it; the group {managed.group} keeps its place")
-            protect_models(draft, source)
+            protect_consumers(draft, source)
             draft.notes.append(
                 f"Messages wait on the broker until `streambuild source resume {source.name}`. "
                 "Resume before the broker expires them or the group's offsets, by default after seven days."
@@ -47,6 +51,8 @@ def plan_resume(
         ingest = _ingest(managed)
         if not managed.kafka:
             raise _incomplete(source.name)
+        if (progress := recorded_progress(draft.catalog, source.name)) and progress.began is None:
+            step.prepare.append(RecordBeginning(source, managed.group, managed.record_progress))
         if source.name in draft.paused:
             query = ingest.details(IngestDetails).paused_query
             connect = create_ingest(draft.ddl, query, ingest.marked, paused=False)
@@ -65,20 +71,18 @@ def pause(managed: ManagedSource, step: StepDraft) -> None:
             f"The source `{name}` cannot be stopped without risk to its messages: {reason}.",
             "Stop the topic's producers instead.",
         )
+    details = replace(ingest.details(IngestDetails), paused_by_seek=managed.paused_by_seek)
     draft.hold(step, [name])
     # A detached view cannot be dropped. The stop is repeated, because a restart of the server forgets it.
     step.switch += _system(draft, "STOP", name) if managed.kafka else []
     step.switch += [
         Statement(draft.ddl.attach(ingest.name), guard=ingest.name),
         draft.drop_view(ingest.name),
-        Statement(create_ingest(draft.ddl, ingest.select, ingest.marked, paused=True)),
+        Statement(
+            create_ingest(draft.ddl, ingest.select, replace(ingest.marked, details=details), paused=True)
+        ),
     ]
     draft.paused.add(name)
-
-
-def protect_models(draft: Draft, source: KafkaSource) -> None:
-    live = draft.layout.live.values()
-    draft.protect(relations=(table for table in live if table.definition.source == source.name))
 
 
 def _ingest(managed: ManagedSource) -> Relation:

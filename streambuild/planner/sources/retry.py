@@ -61,13 +61,8 @@ def plan_source_retry(
 
 
 def _refuse_if_unready(managed: ManagedSource, shard: SetAside) -> None:
-    drift, name = managed.drift(), managed.source.name
-    managed.refuse_incompatible(drift)
-    if drift.consumer and not drift.incompatible:
-        managed.draft.refuse(
-            f"The live source `{name}` differs from the project's ({'; '.join(drift.consumer)}).",
-            f"Run `streambuild source update {name}` first.",
-        )
+    name = managed.source.name
+    managed.refuse_unless_current()
     if shard.stalled_by:
         managed.draft.refuse(
             f"{shard.stalled_by} stalls the source `{name}`, so its last messages will come again.",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from streambuild.project.schema import Record, Rule, listing
-from streambuild.project.sources.base import COMMON_KEYS, FRESHNESS, BaseStream, read_freshness
+from streambuild.project.sources.base import COMMON_KEYS, FRESHNESS, IDENTIFIERS, BaseStream, read_freshness
 from streambuild.project.sources.entry import Entry
 from streambuild.project.values import matching, one_of, text
 from streambuild.sql import landing, mocks, names
@@ -33,6 +33,7 @@ class AdoptedSource(BaseStream):
             ),
             "replay_boundary": Record({"mode": one_of(*_ROLES_BY_MODE), "columns": _ROLES}, ("mode",)),
             "freshness": FRESHNESS,
+            "identifiers": IDENTIFIERS,
         },
         required=("name", "table_name", "replay_boundary"),
     )
@@ -56,6 +57,7 @@ class AdoptedSource(BaseStream):
             mode=boundary["mode"],
             roles=roles,
             freshness=read_freshness(entry, found),
+            identifiers=found.get("identifiers", {}),
         )
 
     @property

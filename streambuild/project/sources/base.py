@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 from streambuild.catalog import Column
 from streambuild.project import values
-from streambuild.project.schema import Invalid, Record, Rule
+from streambuild.project.schema import Each, Invalid, Record, Rule
 from streambuild.project.sources.entry import Entry
 from streambuild.sql import mocks, names
 from streambuild.sql.ddl import Ddl
@@ -135,6 +135,8 @@ def _freshness(**limits: int) -> dict[str, int]:
 
 FRESHNESS = Record({"warn_after": values.duration, "error_after": values.duration}, (), _freshness)
 
+IDENTIFIERS = Each(values.expression, key=values.plain_name)
+
 
 def read_freshness(entry: Entry, found: Mapping[str, Any]) -> Freshness:
     own = found.get("freshness", {})
@@ -151,6 +153,8 @@ class BaseStream(BaseSource):
     # The `mode` of its `replay_boundary`.
     mode: str
     freshness: Freshness = Freshness()
+    # For `erase`: the name of a column in the models, to SQL that gives its value for a row of the source.
+    identifiers: Mapping[str, str] = field(default_factory=dict)
 
     @abstractmethod
     def replay_seconds(self, mode: str | None = None) -> str:

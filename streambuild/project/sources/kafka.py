@@ -12,7 +12,7 @@ from streambuild.project import kafka_security, values
 from streambuild.project.interpolation import read_now, read_together
 from streambuild.project.schema import Each, Invalid, Lazy, Record
 from streambuild.project.secrecy import is_secret
-from streambuild.project.sources.base import COMMON_KEYS, FRESHNESS, BaseStream, read_freshness
+from streambuild.project.sources.base import COMMON_KEYS, FRESHNESS, IDENTIFIERS, BaseStream, read_freshness
 from streambuild.project.sources.entry import Entry
 from streambuild.project.sources.formats import FORMAT_KEYS, Schema, read_format
 from streambuild.project.sources.positions import Position
@@ -106,6 +106,7 @@ class KafkaSource(BaseStream):
             "settings": Each(Lazy(values.scalar), key=plain_name),
             "replay_boundary": Record({"mode": one_of("offsets", "timestamp", "landed_at")}, ("mode",)),
             "freshness": FRESHNESS,
+            "identifiers": IDENTIFIERS,
         },
         required=("topic", "replay_boundary"),
     )
@@ -167,6 +168,7 @@ class KafkaSource(BaseStream):
             secret_keys=tuple(secrets),
             secrets=lambda: {key: str(value) for key, value in read_together(secrets).items()},
             freshness=read_freshness(entry, found),
+            identifiers=found.get("identifiers", {}),
         )
 
     @property
