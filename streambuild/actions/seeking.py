@@ -65,7 +65,7 @@ def plan_seek(workspace: Workspace, name: str, to: Sequence[str], *, writing: bo
     is_running = is_stalled or any(layout.is_paused(name) for layout in layouts)
     request = seek.Seek(
         to=", ".join(to),
-        starts={at.place: at.start for at in offsets},
+        starts={at.place: max(at.start, reached[at.place]) for at in offsets},
         targets=targets,
         reached=reached,
         progress=replace(progress, sent_until=sent_until),

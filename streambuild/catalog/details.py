@@ -60,7 +60,7 @@ class RemovalDetails(Details):
     """What `erase` and `source seek` have removed from a source."""
 
     # For each model, the most that its tables still hold because of those rows, such as {"row": 3}.
-    leftovers: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    residue: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     # The UUIDs of those tables.
     tables: tuple[str, ...] = ()
     # For an adopted table: SQL for the hashes that the record holds, each with the columns that it reads.

@@ -75,7 +75,7 @@ class Prover:
     def _unexplained(self, held: Measurement, given: Measurement) -> list[int]:
         """The excess, less what erased rows may account for."""
         pairs = zip(_excess(held, given), self.proof.units, strict=False)
-        return [max(0, number - self.proof.leftovers.get(unit.name, 0)) for number, unit in pairs]
+        return [max(0, number - self.proof.residue.get(unit.name, 0)) for number, unit in pairs]
 
     def _given(self) -> Measurement | None:
         """The most that any recomputation gives, bucket by bucket. Without one, what the successor holds."""

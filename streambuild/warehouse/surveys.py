@@ -1,5 +1,6 @@
 """Runs a survey, to find the times at which a table holds more than can be recomputed."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -70,6 +71,10 @@ class Surveyor:
 
     def _surplus(self, held: Buckets, given: Buckets, span: Span) -> Surplus | None:
         sure = _excess(held, given)
+        if self._is_erased(
+            span, zip(self.survey.numbers, map(sum, zip(*sure.values(), strict=True)), strict=False)
+        ):
+            return None
         hours = self._possible(given, span, HOUR) | sure
         for last in sorted(hours, reverse=True):
             hour = Span(last, last + HOUR).within(span)
@@ -86,6 +91,14 @@ class Surveyor:
                 return Surplus(min(hours), last + HOUR if is_last else end, unit.describe(number))
         return None
 
+    def _is_erased(self, span: Span, excess: Iterable[tuple[Unit, int]]) -> bool:
+        """Whether erased rows can account for all of it. Never where the input has lost other rows too."""
+        allowed = self.survey.residue
+        is_whole = self.doubt_before is None or span.starting(self.doubt_before) == span
+        return (
+            bool(allowed) and is_whole and all(number <= allowed.get(unit.name, 0) for unit, number in excess)
+        )
+
     def _possible(self, given: Buckets, span: Span, width: int) -> Buckets:
         """A late row that came between two measurements could stand in for a lost one. This one counts it."""
         doubted = span.within(Span(min(given, default=None), self.doubt_before))
@@ -100,7 +113,7 @@ class Surveyor:
             (row,) = self.client.rows(
                 self.survey.unmatched(self._given, span), {**_SPILL, **self.survey.settings}
             )
-            if not row["rows"]:
+            if not row["rows"] or self._is_erased(span, [(Unit("row"), row["rows"])]):
                 return None
             before, found = found, Surplus(row["first"], row["last"] + 1, Unit("row").describe(row["rows"]))
             if found == before:

@@ -55,9 +55,9 @@ def use_shared_servers(project):
     project.create_topic(project.topic)
 
 
-# After a `source update`, the sandbox's broker makes the consumer wait for ten seconds.
+# After a `source update` or a seek, the sandbox's broker makes the consumer wait for ten seconds.
 PAGES = [
-    pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem == "avro"))
+    pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in ("avro", "skip-a-bad-stretch")))
     for page in sorted((DOCS / "how-to").glob("*.md"))
 ]
 

@@ -95,6 +95,7 @@ def test_messages_from_an_outage_are_passed_on_once_under_traffic(project, regis
 def test_a_retry_that_is_killed_at_any_statement_passes_each_message_on_once(two_shards, tmp_path, registry):
     with Project(tmp_path / "project", two_shards) as project:
         with_avro_stream(project, registry).build()
+        project.wait_for_group()
 
         def outage():
             send_during_outage(project, registry, 12)

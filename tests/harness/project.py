@@ -174,6 +174,13 @@ class Project:
 
         wait_until(has_no_lag)
 
+    def wait_for_group(self):
+        """Until every shard has its partitions. Kafka itself may deliver twice while the group forms."""
+        assigned = f"""SELECT sum(length(assignments.topic)) FROM system.kafka_consumers
+            WHERE database = '{self.database}'"""
+        shards = range(len(self.clients))
+        wait_until(lambda: all(self.value(assigned, shard) == 4 // len(shards) for shard in shards))
+
     def workspace(self):
         return Workspace(self.root, Overrides())
 

@@ -6,6 +6,7 @@ from tests.harness.kills import kill_points
 from tests.harness.project import KEYS, Project, event
 from tests.harness.traffic import traffic
 from tests.harness.waiting import wait_until
+from tests.history.ledger import DAILY, EVENTS, Ledger, hour
 
 APPROVED = ("--confirm", "ERASE", "--auto-approve")
 BY_AMOUNT = """
@@ -113,10 +114,29 @@ def test_an_adopted_table_keeps_its_rows_and_builds_leave_them_out(project):
     assert project.value("SELECT countIf(key IN (3, 4)) FROM tbl__parsed") == 2
 
 
+def test_tables_that_outlast_their_source_are_erased_and_can_still_keep_their_rows(project):
+    ledger = Ledger(project)
+    project.edit("sources/events.yml", "kind: stream_table", "kind: stream_table, identifiers: {key: key}")
+    ledger.start()
+    project.run("erase", "key=3", *APPROVED)
+    others = sum(number % KEYS != 3 for number in range(EVENTS))
+    counts = "SELECT (SELECT count() FROM tbl__parsed), (SELECT sum(events) FROM tbl__daily)"
+    assert project.rows(counts) == [(others, EVENTS)] and project.json("verify")["passed"]
+    project.edit(DAILY, "sum(amount)", "sum(amount + 0)")
+    project.build("--select", "daily", "--forward-only")
+    project.build("--select", "parsed", "--keep-history", "--start-time", hour(216))
+    assert project.rows(counts) == [(others, EVENTS - 3)] and project.json("verify")["passed"]
+    project.build("--select", "daily")
+    assert project.rows(counts) == [(others, others)] and project.json("verify")["passed"]
+    # The history that the source had lost before is still guarded.
+    assert "--allow-history-loss" in project.build("--select", "parsed", code=1)
+
+
 @pytest.mark.slow
 def test_an_erasure_on_shards_is_whole_after_kills_under_traffic(two_shards, tmp_path):
     with Project(tmp_path / "project", two_shards) as project:
         with_people(project).build()
+        project.wait_for_group()
         project.send(50)
         project.assert_exact()
         with traffic(project, reads=(), pause=0.2):

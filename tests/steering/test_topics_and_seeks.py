@@ -94,6 +94,7 @@ def test_a_seek_on_shards_is_exact_after_kills_under_traffic_and_once_rows_have_
             project.json("build", "--auto-approve")["plan"]["deployment_id"],
             "--auto-approve",
         )
+        project.wait_for_group()
         send(project, 10)
         wait_for(project, 10)
         steer(project, "pause")
@@ -154,6 +155,9 @@ def test_a_stalled_batch_of_one_topic_is_skipped_and_a_foreign_member_stops_a_se
         stranger.subscribe([first])
         stranger.poll(1)
         assert "another consumer is in it" in seek(project, "earliest", code=1)
+    # As when a pause outlasts the broker's memory of the group.
+    project.servers.kafka.admin.delete_consumer_groups([group])[group].result()
+    assert "The other 13 are left out" in seek(project, f"{first}:0:4", f"{second}:0:0")
     steer(project, "resume")
     send(project, 2)
     project.assert_exact()

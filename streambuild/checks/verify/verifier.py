@@ -15,7 +15,7 @@ from streambuild.checks.verify.redeliveries import Redeliveries, count_redeliver
 from streambuild.compiler.graph import Model
 from streambuild.compiler.repeatability import INPUT_ROWS
 from streambuild.compiler.time_columns import time_column_of
-from streambuild.planner.erasure.records import leftovers
+from streambuild.planner.erasure.records import residue
 from streambuild.planner.layout import Layout
 from streambuild.planner.recomputation import CannotJudge, Recomputation, recomputations
 from streambuild.project.sources import KafkaSource, StreamSource
@@ -270,7 +270,7 @@ def _doubt(how: Recomputation, shape: Shape) -> str | None:
 def _due_to_erasure(how: Recomputation, buckets: Sequence[Bucket]) -> set[str]:
     """The buckets with a surplus, if removed rows can explain all of it."""
     surplus = [bucket for bucket in buckets if bucket.faults and "missing" not in bucket.faults]
-    allowed = leftovers(how.layout.catalog, how.table).get("row", 0)
+    allowed = residue(how.layout.catalog, how.table).get("row", 0)
     is_explained = sum(sum(bucket.faults.values()) for bucket in surplus) <= allowed
     return {bucket.name for bucket in surplus if is_explained}
 

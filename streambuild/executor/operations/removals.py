@@ -7,7 +7,7 @@ from streambuild.catalog.details import RemovalDetails
 from streambuild.errors import StreamBuildError
 from streambuild.executor.operations.base import perform
 from streambuild.executor.step_run import StepRun
-from streambuild.planner.operations.removals import AwaitRemovals, RecordLeftovers
+from streambuild.planner.operations.removals import AwaitRemovals, RecordResidue
 from streambuild.sql.quoting import literal
 from streambuild.sql.removal import TAG
 from streambuild.warehouse.client import ServerError
@@ -15,7 +15,7 @@ from streambuild.warehouse.rehearsal import lacks_resources
 
 
 @perform.register
-def record_leftovers(operation: RecordLeftovers, run: StepRun) -> None:
+def record_residue(operation: RecordResidue, run: StepRun) -> None:
     before = operation.mark.details_as(RemovalDetails)
     most: defaultdict[str, Counter[str]] = defaultdict(Counter)
     tables = set(before.tables)
@@ -30,8 +30,8 @@ def record_leftovers(operation: RecordLeftovers, run: StepRun) -> None:
         if numbers:
             most[measure.model] |= Counter(dict(zip(measure.units, numbers, strict=True)))
             tables.add(measure.uuid)
-    summed = {name: dict(found + Counter(before.leftovers.get(name))) for name, found in most.items()}
-    details = replace(before, leftovers={**before.leftovers, **summed}, tables=tuple(sorted(tables)))
+    summed = {name: dict(found + Counter(before.residue.get(name))) for name, found in most.items()}
+    details = replace(before, residue={**before.residue, **summed}, tables=tuple(sorted(tables)))
     run.session.execute(operation.remark.write(literal(replace(operation.mark, details=details).comment)))
 
 

@@ -74,8 +74,7 @@ def _describe(draft: Draft, search: Search, found: Found) -> None:
 
 
 def _change(place: Place, rows: int) -> Change:
-    mark, source = place.table.mark, place.source
-    built = mark.definition if mark else None
+    built, source = place.table.built, place.source
     verb = "leave {} out of every build" if isinstance(source, AdoptedSource) else "delete {}"
     return Change(
         action="update",

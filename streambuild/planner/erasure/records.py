@@ -13,21 +13,20 @@ def recorded_removals(catalog: Catalog, source: str | None) -> RemovalDetails:
     return record.details(RemovalDetails) if record else RemovalDetails()
 
 
-def leftovers(catalog: Catalog, table: Relation) -> Mapping[str, int]:
+def residue(catalog: Catalog, table: Relation) -> Mapping[str, int]:
     """The most that a model's table may still hold because of removed rows, by the name of a proof's unit."""
     built, record = table.definition, recorded_removals(catalog, table.definition.source)
-    amounts = record.leftovers.get(table.marked.name, {})
+    amounts = record.residue.get(table.marked.name, {})
     if not amounts or table.uuid in record.tables or _took_rows_over(table):
         return amounts
     # It may have been filled from a parent that holds them.
     parent = catalog.relations.get(built.reads.get(built.driving or "", ""))
-    is_model = parent and parent.mark and parent.mark.definition
-    return amounts if parent and is_model and built.skipped and leftovers(catalog, parent) else {}
+    return amounts if parent and parent.built and built.skipped and residue(catalog, parent) else {}
 
 
 def _took_rows_over(table: Relation) -> bool:
     built = table.definition
-    return built.since is not None and not built.windowed
+    return built.kept is not None or built.beyond_source or (built.since is not None and not built.windowed)
 
 
 def not_erased(catalog: Catalog, source: str, table: Relation) -> list[str]:

@@ -10,10 +10,10 @@ from dataclasses import replace
 from streambuild.catalog import Column, Relation, Storage
 from streambuild.catalog.details import TallyDetails
 from streambuild.planner.draft import Draft
-from streambuild.planner.erasure.leftovers import measures
-from streambuild.planner.erasure.records import leftovers, not_erased, recorded_removals
+from streambuild.planner.erasure.records import not_erased, recorded_removals, residue
+from streambuild.planner.erasure.residue import measures
 from streambuild.planner.operations.base import Deferred, Statement
-from streambuild.planner.operations.removals import AwaitRemovals, RecordLeftovers
+from streambuild.planner.operations.removals import AwaitRemovals, RecordResidue
 from streambuild.planner.sources.holds import TableHold
 from streambuild.project.sources import AdoptedSource, KafkaSource, StreamSource
 from streambuild.sql import landing, names, removal, replay
@@ -40,7 +40,7 @@ class Removal:
 
     def from_table(self, table: Relation, condition: str) -> None:
         self._deleted[table.name] = condition
-        self.draft.hold(self.step, [built.source] if (built := table.mark and table.mark.definition) else [])
+        self.draft.hold(self.step, [built.source] if (built := table.built) else [])
 
     def from_source(
         self, source: KafkaSource, condition: str, retired: Mapping[str, str] | None = None
@@ -81,7 +81,7 @@ class Removal:
         if not (tables or self._sources):
             return
         for source in self._sources:
-            self._record_leftovers(source)
+            self._record_residue(source)
         if tables:
             # An earlier removal's rows must not be taken from the tally a second time.
             step.prepare.insert(0, AwaitRemovals(tables))
@@ -124,7 +124,7 @@ class Removal:
         self.step.in_last_hold.append(Statement(f"INSERT INTO {ddl.name(work)}\n{select}", slow=True))
         self._switch.append(ddl.alter(work, f"MOVE PARTITION tuple() TO TABLE {ddl.name(table)}"))
 
-    def _record_leftovers(self, source: StreamSource) -> None:
+    def _record_residue(self, source: StreamSource) -> None:
         draft, ddl, record = self.draft, self.ddl, names.removals(source.name)
         models = draft.catalog.marked("model", draft.project)
         tables = [table for table in models if table.definition.source == source.name]
@@ -134,10 +134,10 @@ class Removal:
             if table.name in parents and table.name in self._deleted:
                 self._gather(table, self._deleted[table.name])
         before = recorded_removals(draft.catalog, source.name)
-        holding = [table for table in tables if leftovers(draft.catalog, table)]
+        holding = [table for table in tables if residue(draft.catalog, table)]
         details = replace(
             before,
-            leftovers={table.marked.name: before.leftovers[table.marked.name] for table in holding},
+            residue={table.marked.name: before.residue[table.marked.name] for table in holding},
             tables=tuple(table.uuid for table in holding),
             keys=tuple(dict.fromkeys([*before.keys, *filter(None, [self._keys.get(source.name)])])),
         )
@@ -146,7 +146,7 @@ class Removal:
             self.step.prepare.append(Statement(ddl.create_table(record, [_KEY], _KEY_STORAGE, mark)))
         found = (measures(draft.layout, t, self._gathered, self._deleted.get(t.name)) for t in tables)
         self.step.in_last_hold.append(
-            RecordLeftovers(
+            RecordResidue(
                 measures=tuple(measure for each in found for measure in each),
                 mark=mark,
                 remark=Deferred("the counts", lambda text: ddl.alter(record, f"MODIFY COMMENT {text}")),

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from streambuild.catalog import Relation
-from streambuild.planner.erasure.leftovers import recomputed_from, ways_to
 from streambuild.planner.erasure.records import not_erased
+from streambuild.planner.erasure.residue import recomputed_from, ways_to
 from streambuild.planner.layout import Layout
 from streambuild.project.sources import AdoptedSource, KafkaSource, StreamSource
 from streambuild.sql import replay
@@ -59,7 +59,7 @@ class Search:
 
     def count_returning(self, place: Place) -> tuple[str, bool] | None:
         """A query for the rows that a rebuild would bring back, and whether a join may give them."""
-        ways = ways_to(self.layout, place.table) if place.table.mark and place.table.mark.definition else []
+        ways = ways_to(self.layout, place.table) if place.table.built else []
         if not ways:
             return None
         way, origin = ways[0], ways[0].origin
@@ -84,6 +84,14 @@ class Search:
             self.out_of_reach.append(
                 f"{table.name} has no column `{name}`, so it keeps what the person's rows added to it. "
                 f"`streambuild build --select {table.marked.name}` recomputes it without them."
+            )
+            self.out_of_reach += (
+                f"{table.name} feeds {child.name}. If their source has lost history, a rebuild of "
+                f"`{child.marked.name}` alone may take the person's rows from it."
+                for child in self.layout.readers_of([table.name])
+                if child.definition.storage
+                and child.definition.driving == table.marked.name
+                and self._type_in(child)
             )
         elif not type_ and role != "lookup":
             self.out_of_reach.append(f"{table.name} is not searched: its source has no identifier `{name}`.")

@@ -11,6 +11,7 @@ from streambuild.catalog import Column, Relation
 from streambuild.catalog.spans import Span
 from streambuild.compiler.graph import Model
 from streambuild.compiler.time_columns import is_merge_key
+from streambuild.planner.erasure.records import residue
 from streambuild.planner.history.division import old_values
 from streambuild.planner.operations.proofs import Unit
 from streambuild.planner.rebuild.closure import Closure
@@ -47,6 +48,8 @@ class Survey:
     origin: Relation | None
     source: StreamSource
     settings: Mapping[str, Scalar] = field(default_factory=dict)
+    # As in a proof.
+    residue: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def reads_source(self) -> bool:
@@ -105,6 +108,7 @@ def plan_survey(
         settings=model.replay_settings,
     )
     if old.built:
+        survey = replace(survey, residue=residue(layout.catalog, old))
         with suppress(CannotJudge):
             way = _way_from_origin(closure, model, old, origins)
             given = tuple(Rows(select, old_time) for select in way.selects())

@@ -54,7 +54,7 @@ class Proof:
     # Rows were removed from the table, so it is worth saying how many come back.
     is_thinned: bool = False
     # How much the table may hold because of rows that were erased from its source, by the name of a unit.
-    leftovers: Mapping[str, int] = field(default_factory=dict)
+    residue: Mapping[str, int] = field(default_factory=dict)
     source: StreamSource | None = None
     settings: Mapping[str, Scalar] = field(default_factory=dict)
 

@@ -18,9 +18,9 @@ class Measure:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RecordLeftovers(Operation):
+class RecordResidue(Operation):
     measures: tuple[Measure, ...]
-    # It has the leftovers of earlier removals.
+    # It has the residue of earlier removals.
     mark: Mark
     remark: Deferred
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from streambuild.catalog import Relation, Storage
 from streambuild.compiler.graph import Model
 from streambuild.errors import Diagnostic, Refused
-from streambuild.planner.erasure.records import leftovers
+from streambuild.planner.erasure.records import residue
 from streambuild.planner.history.sameness import gives_same_rows
 from streambuild.planner.layout import Layout
 from streambuild.planner.rebuild.closure import Closure, Naming
@@ -95,7 +95,8 @@ def outlasts_source(layout: Layout, live: Relation, storage: Storage | None) -> 
     is_sound = not (built.gap or built.windowed or layout.may_have_gap(live))
     if not (is_sound and live.rows and _may_feed(layout, model, storage, built.source)):
         return False
-    has_more = live.rows > arrivals.rows and not MULTIPLIES_ROWS.search(built.query)
+    rows = live.rows - residue(layout.catalog, live).get("row", 0)
+    has_more = rows > arrivals.rows and not MULTIPLIES_ROWS.search(built.query)
     # After a stall or a repeated insert, the rows that it has more of are copies.
     has_copies = arrivals.stalled_by or arrivals.redelivered or arrivals.repeats_since(built)
     return built.beyond_source or arrivals.gone_since(built) > 0 or (has_more and not has_copies)
@@ -155,7 +156,7 @@ def _is_anchor(closure: Closure, live: Relation) -> bool:
     # In such doubt the source is better, as long as it has as much history.
     arrivals = closure.draft.catalog.arrivals_at(built.source)
     in_doubt = arrivals.redelivered or arrivals.repeats_since(built) or live.partition_key
-    in_doubt = in_doubt or bool(leftovers(closure.draft.catalog, live))
+    in_doubt = in_doubt or bool(residue(closure.draft.catalog, live))
     if arrivals.stalled_by or not live.rows:
         return False
     return not in_doubt or arrivals.gone_since(built) > 0

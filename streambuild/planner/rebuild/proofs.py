@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from streambuild.catalog import Column, Definition, Relation, Storage
 from streambuild.compiler.repeatability import Repeatability
-from streambuild.planner.erasure.records import leftovers
+from streambuild.planner.erasure.records import residue
 from streambuild.planner.history.sameness import has_same_keys
 from streambuild.planner.layout import Layout
 from streambuild.planner.operations.proofs import Proof, Unit
@@ -87,6 +87,7 @@ def prove_kept(layout: Layout, live: Relation, successor: Successor, only: str |
         proof,
         recomputations=(),
         is_thinned=False,
+        residue={},
         lack="its next table lacks",
         doubt=None if wanted.kept and wanted.kept.stays_alike else "the new query gives other rows",
     )
@@ -172,7 +173,7 @@ def _prove(ways: Sequence[Recomputation], successor: Successor | None, only: str
         lack=f"its SQL does not give from what {built.source} holds now",
         doubt=next(iter(explanations), None),
         is_thinned=not (live.looks_whole or live.has_ttl or built.since or built.gap or _artefacts(nearest)),
-        leftovers=leftovers(layout.catalog, live),
+        residue=residue(layout.catalog, live),
         source=nearest.source,
     )
 

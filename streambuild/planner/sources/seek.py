@@ -41,7 +41,7 @@ class Seek:
     # Where the group stands, and where it is to go.
     starts: Mapping[Partition, int]
     targets: Mapping[Partition, int]
-    # How far it has read. That is beyond `starts` if its offsets were lost or set back by hand.
+    # How far it has read. That is beyond its committed offsets if those were lost or set back by hand.
     reached: Mapping[Partition, int]
     progress: ProgressDetails
     # One for each shard.
@@ -77,6 +77,11 @@ def plan_seek(
             managed.refuse_unless_current()
             _write_steps(managed, seek, failed, moves_the_group=managed is shards[0])
             _describe(managed, seek)
+        if len(shards) > 1:
+            drafts[0].notes.append(
+                "Kafka divides the partitions anew when the shards return, which can redeliver a batch. "
+                "Run `streambuild verify` afterwards."
+            )
     return assemble("source seek", drafts)
 
 
