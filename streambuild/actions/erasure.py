@@ -42,7 +42,7 @@ def plan_erase(
 def _count(client: Client, search: Search, place: Place, found: erase.Found) -> None:
     table, source, identifier = place.table.name, place.source, search.person.identifier
     try:
-        found.rows[table] += client.value(search.count(place))
+        found.rows[place.name] += client.value(search.count(place))
     except ServerError as error:
         if source is None or lacks_resources(error):
             raise

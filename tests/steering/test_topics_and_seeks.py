@@ -157,7 +157,7 @@ def test_a_stalled_batch_of_one_topic_is_skipped_and_a_foreign_member_stops_a_se
         assert "another consumer is in it" in seek(project, "earliest", code=1)
     # As when a pause outlasts the broker's memory of the group.
     project.servers.kafka.admin.delete_consumer_groups([group])[group].result()
-    assert "The other 13 are left out" in seek(project, f"{first}:0:4", f"{second}:0:0")
+    assert "All 13 have been read before" in seek(project, f"{first}:0:4", f"{second}:0:0")
     steer(project, "resume")
     send(project, 2)
     project.assert_exact()

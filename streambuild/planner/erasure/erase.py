@@ -16,7 +16,7 @@ TOKEN = "ERASE"
 
 @dataclass(frozen=True)
 class Found:
-    """The counts of all shards together, by table."""
+    """The counts of all shards together, by the name of the place."""
 
     rows: Counter[str]
     # The rows that a rebuild would bring back: from the source, and perhaps from a joined table.
@@ -46,7 +46,7 @@ def _write_steps(draft: Draft, search: Search) -> None:
     for place in places:
         source = place.source
         if isinstance(source, AdoptedSource):
-            removal.from_replays(source, source.identifiers[search.person.identifier], place.condition)
+            removal.from_replays(source, place.expression, place.condition)
         elif isinstance(source, KafkaSource) and place.table.name == source.relation:
             retired = {
                 at.table.name: at.condition for at in places if at.source is source and at is not place

@@ -33,14 +33,17 @@ class Removal:
         self._deleted: dict[str, str] = {}
         # The same, to a subquery for a copy of those rows.
         self._gathered: dict[str, str] = {}
-        self._sources: list[StreamSource] = []
+        self._sources: dict[str, StreamSource] = {}
         # Adopted source to the SQL that identifies an erased row, and the columns in it.
         self._keys: dict[str, tuple[str, tuple[str, ...]]] = {}
         self._switch: list[str] = []
 
     def from_table(self, table: Relation, condition: str) -> None:
         self._deleted[table.name] = condition
-        self.draft.hold(self.step, [built.source] if (built := table.built) else [])
+        source = self.draft.graph.sources.get(table.built.source or "") if table.built else None
+        if isinstance(source, StreamSource):
+            self._sources[source.name] = source
+            self.draft.hold(self.step, [source.name])
 
     def from_source(
         self, source: KafkaSource, condition: str, retired: Mapping[str, str] | None = None
@@ -80,7 +83,7 @@ class Removal:
         wait, tables = draft.step("Wait for the deletions"), tuple(self._deleted)
         if not (tables or self._sources):
             return
-        for source in self._sources:
+        for source in self._sources.values():
             self._record_residue(source)
         if tables:
             # An earlier removal's rows must not be taken from the tally a second time.
@@ -93,7 +96,7 @@ class Removal:
         step.switch += [Statement(sql, guard=pending) for sql in (*self._switch, ddl.drop(pending))]
 
     def _gather(self, table: Relation, condition: str) -> str:
-        ddl, copy = self.ddl, self.draft.work("removed", str(len(self._gathered)))
+        ddl, copy = self.ddl, self.draft.work("removed", str(len(self.step.prepare)))
         columns = [column.name for column in table.columns]
         rows = replay.rows_where(ddl.name(table.name), columns, [condition])
         self.step.prepare.append(Statement(ddl.create_table(copy, table.columns, Storage())))
@@ -104,7 +107,7 @@ class Removal:
         return self._gathered[table.name]
 
     def _correct_tally(self, source: StreamSource, removed: list[str], held: str | None) -> None:
-        self._sources.append(source)
+        self._sources[source.name] = source
         if (tally := self.draft.catalog.relations.get(names.tally(source.name))) is None:
             return
         seconds = source.replay_seconds(tally.details(TallyDetails).mode)

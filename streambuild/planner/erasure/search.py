@@ -1,9 +1,10 @@
 """Decides where `erase` looks for a person's rows on one shard, and what it cannot reach."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from streambuild.catalog import Relation
+from streambuild.compiler.graph import reachable
 from streambuild.planner.erasure.records import not_erased
 from streambuild.planner.erasure.residue import recomputed_from, ways_to
 from streambuild.planner.layout import Layout
@@ -20,36 +21,40 @@ _MANY_VALUES = ("Array", "Map", "Tuple", "Nested", "AggregateFunction")
 @dataclass(frozen=True)
 class Place:
     table: Relation
-    # For the person's rows.
+    # SQL for a row's identifier, and the condition for the person's rows.
+    expression: str
     condition: str
-    # Set for a source's own table, if the source says how to find them.
+    # Set for a stream's own table.
     source: StreamSource | None = None
 
+    @property
+    def name(self) -> str:
+        """Two sources may adopt one table."""
+        return self.source.stream if isinstance(self.source, AdoptedSource) else self.table.name
 
-@dataclass
+
 class Search:
-    layout: Layout
-    person: Person
-    places: dict[str, Place] = field(default_factory=dict)
-    # Each is a sentence.
-    out_of_reach: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        relations = self.layout.catalog.relations
-        adopted = self.layout.graph.sources_of(AdoptedSource).values()
+    def __init__(self, layout: Layout, person: Person) -> None:
+        self.layout = layout
+        self.person = person
+        self.places: dict[str, Place] = {}
+        # Each is a sentence.
+        self.out_of_reach: list[str] = []
+        relations = layout.catalog.relations
+        adopted = layout.graph.sources_of(AdoptedSource).values()
         for source in (source for source in adopted if source.relation in relations):
             self._search_adopted(source, relations[source.relation])
         for table in relations.values():
-            mark = table.mark if table.mark and table.mark.project == self.layout.project else None
+            mark = table.mark if table.mark and table.mark.project == layout.project else None
             if table.is_view or table.is_work or table.name in (source.relation for source in adopted):
                 continue
             if mark and mark.role in _HOLDS_ROWS:
                 self._search_own(table)
             elif not mark and self._type_in(table) and table.engine not in ("Null", "Kafka"):
                 self.out_of_reach.append(
-                    f"{table.name} has `{self.person.identifier}`, but is not this project's."
+                    f"{table.name} has `{person.identifier}`, but is not this project's."
                 )
-        self.out_of_reach += self._origins()
+        self.out_of_reach += [*self._models_without_the_column(), *self._origins()]
 
     def count(self, place: Place) -> str:
         conditions = [place.condition]
@@ -63,46 +68,62 @@ class Search:
         if not ways:
             return None
         way, origin = ways[0], ways[0].origin
-        kept = [f"NOT {self.places[origin.name].condition}"] if origin.name in self.places else []
+        kept = [f"NOT {found.condition}"] if (found := self.places.get(way.source.stream)) else []
         rows = replay.rows_where(self._name(origin), (column.name for column in origin.columns), kept)
         joins = any(len(table.definition.reads) > 1 for table in way.path)
         return f"SELECT count() FROM ({recomputed_from(way, rows)}) WHERE {place.condition}", joins
 
+    def _add(self, table: Relation, source: StreamSource | None) -> bool:
+        """Without an identifier, a column of that name will do."""
+        name = self.person.identifier
+        column = identifier(name) if self._type_in(table) else None
+        if expression := source.identifiers.get(name, column) if source else column:
+            place = Place(table, expression, self.person.matches(expression), source)
+            self.places[place.name] = place
+        return bool(expression)
+
     def _search_adopted(self, source: AdoptedSource, table: Relation) -> None:
-        left_out = ""
-        if expression := source.identifiers.get(self.person.identifier):
-            self.places[table.name] = Place(table, self.person.matches(expression), source)
-            left_out = " Builds leave the person's rows out from now on. Have its owner delete them."
-        self.out_of_reach.append(f"{table.name} is adopted, and StreamBuild never alters it.{left_out}")
+        left_out = " Builds leave the person's rows out from now on. Have its owner delete them."
+        self.out_of_reach.append(
+            f"{table.name} is adopted, and StreamBuild never alters it.{left_out * self._add(table, source)}"
+        )
 
     def _search_own(self, table: Relation) -> None:
-        name, role, type_ = self.person.identifier, table.marked.role, self._type_in(table)
-        source = self.layout.graph.sources.get(table.marked.name) if role in ("landing", "retired") else None
-        if isinstance(source, KafkaSource) and name in source.identifiers:
-            self.places[table.name] = Place(table, self.person.matches(source.identifiers[name]), source)
-        elif not type_ and role == "model":
-            self.out_of_reach.append(
-                f"{table.name} has no column `{name}`, so it keeps what the person's rows added to it. "
-                f"`streambuild build --select {table.marked.name}` recomputes it without them."
-            )
-            self.out_of_reach += (
-                f"{table.name} feeds {child.name}. If their source has lost history, a rebuild of "
-                f"`{child.marked.name}` alone may take the person's rows from it."
-                for child in self.layout.readers_of([table.name])
-                if child.definition.storage
-                and child.definition.driving == table.marked.name
-                and self._type_in(child)
-            )
-        elif not type_ and role != "lookup":
-            self.out_of_reach.append(f"{table.name} is not searched: its source has no identifier `{name}`.")
+        name, type_ = self.person.identifier, self._type_in(table)
+        if table.marked.role in ("landing", "retired"):
+            if not self._add(table, self.layout.graph.sources_of(KafkaSource).get(table.marked.name)):
+                self.out_of_reach.append(
+                    f"{table.name} is not searched, because its source has no identifier `{name}`."
+                )
         elif type_ and base_type(type_) in _MANY_VALUES:
             self.out_of_reach.append(
                 f"In {table.name}, `{name}` is {type_}, which may hold other people too."
             )
         elif type_ and not table.engine.endswith(("MergeTree", "Memory")):
             self.out_of_reach.append(f"{table.name} is a {table.engine} table, from which no row is deleted.")
-        elif type_:
-            self.places[table.name] = Place(table, self.person.matches(identifier(name)))
+        else:
+            self._add(table, None)
+
+    def _models_without_the_column(self) -> Iterator[str]:
+        """Of those that read the person's rows, at first hand or not."""
+        models = {table.name: table for table in self.layout.catalog.marked("model", self.layout.project)}
+        readers: dict[str, list[str]] = {}
+        for table in models.values():
+            for read in table.definition.reads.values():
+                readers.setdefault(read, []).append(table.name)
+        reached = reachable(set(self.places), readers)
+        for table in (table for name, table in models.items() if name in reached):
+            if table.is_view or self._type_in(table):
+                continue
+            yield (
+                f"{table.name} has no column `{self.person.identifier}`, so it keeps what the person's rows "
+                f"added to it. `streambuild build --select {table.marked.name}` recomputes it without them."
+            )
+            for child in (models[name] for name in readers.get(table.name, ()) if name in self.places):
+                yield (
+                    f"{table.name} feeds {child.name}. If their source has lost history, a rebuild of "
+                    f"`{child.marked.name}` alone may take the person's rows from it."
+                )
 
     def _origins(self) -> Iterator[str]:
         marks = [place.table.mark for place in self.places.values() if place.table.mark]

@@ -131,6 +131,8 @@ def _describe(managed: ManagedSource, seek: Seek) -> None:
         draft.notes.append(
             f"Of those that are read again, {landing:,} have never been read, and will land. "
             f"The other {again - landing:,} are left out, so that no model counts them twice."
+            if landing
+            else f"All {again:,} have been read before. They are left out, so none counts twice."
         )
     if name in draft.paused:
         draft.notes.append(f"The source stays paused until `streambuild source resume {name}`.")
