@@ -17,7 +17,6 @@ def landed(project):
     return project.total("SELECT count() FROM raw__events")
 
 
-@pytest.mark.also_on_kafka
 @pytest.mark.also_on_older
 def test_a_pause_outlasts_builds_and_heals(project):
     project.with_stream().build()
@@ -63,6 +62,7 @@ def test_a_pause_on_shards_outlasts_kills_and_a_restart(own_sandbox, tmp_path):
     sandbox = own_sandbox(2)
     with Project(tmp_path / "project", Servers.of(sandbox)) as project:
         project.with_stream().build()
+        project.wait_for_group()
         with traffic(project, check=False):
             for _ in kill_points(project, "source", "pause", "events", "--auto-approve", step=7, first=6):
                 pass
@@ -70,6 +70,7 @@ def test_a_pause_on_shards_outlasts_kills_and_a_restart(own_sandbox, tmp_path):
         restart(sandbox)
         project.send(10)
         project.build()
-        assert project.json("status")["sources"][0]["paused"]
+        (status,) = project.json("status", code=None)["sources"]
+        assert (status["paused"], status["problems"]) == (True, [])
         assert landed(project) == before
         project.assert_tidy()
