@@ -116,19 +116,19 @@ class Benchmark:
     def history(self) -> None:
         sizes = {"large": 4 * self.rows, "small": max(100, 4 * self.rows // 1000)}
         targets = {name: Target(self.sandbox, name, self.ours, self.scratch) for name in sizes}
-        full = {}
         for name, target in targets.items():
-            for model in CASCADE[:2]:
-                target.edit(model, "order_by", 'partition_by "toDate(_replay_timestamp)", order_by')
+            target.partition(CASCADE[:2], "toYYYYMM(_replay_timestamp)")
             target.land(sizes[name], apart_ms=100 * 86_400_000 / sizes[name])
-            full[name] = target.rebuild()
-        day = ("--keep-history", "--start-time", "2025-02-20", "--end-time", "2025-02-21")
-        restated = [targets["large"].rebuild(*day) for _ in range(self.runs)]
-        self.report.times("restate 1 day of 100 / full rebuild", restated, [full["large"]], 0.1)
+            target.rebuild()
         added = in_turn(self.runs, {name: target.add_column for name, target in targets.items()})
         work = f"add a column, {sizes['large']:,} rows / "
         self.report.times(f"{work}{sizes['small']:,}", added["large"], added["small"], 1.5)
         self.report.times(f"{work}3 s", added["large"], [Sample(3)], 1)
+        targets["large"].partition(CASCADE[:2], "toDate(_replay_timestamp)")
+        full = targets["large"].rebuild()
+        day = ("--keep-history", "--start-time", "2025-02-20", "--end-time", "2025-02-21")
+        restated = [targets["large"].rebuild(*day) for _ in range(self.runs)]
+        self.report.times("restate 1 day of 100 / full rebuild", restated, [full], 0.1)
 
     def _rebuilds(self, rows: int, goal: float, with_bare: bool = False) -> dict[str, list[Sample]]:
         ours = self.targets["ours"]

@@ -4,6 +4,7 @@ import json
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from speed_projects import CASCADE, landing_insert, write_cascade
@@ -24,6 +25,7 @@ class Target:
         self.root = write_cascade(scratch / database, sandbox.broker)
         self.client = Client(sandbox.connections[0], database)
         self.landed = 0
+        self._partition_by = ""
         self.rebuild()
 
     def land(self, rows: int, apart_ms: float = 50) -> None:
@@ -51,6 +53,11 @@ class Target:
     def edit(self, model: str, old: str, new: str) -> None:
         path = self.root / "pipelines" / "pl__p0" / f"{model}.sql"
         path.write_text(path.read_text().replace(old, new, 1))
+
+    def partition(self, models: Iterable[str], key: str) -> None:
+        for model in models:
+            self.edit(model, f"{self._partition_by}order_by", f'partition_by "{key}", order_by')
+        self._partition_by = f'partition_by "{key}", '
 
     def add_column(self) -> Sample:
         """To the first model, forward-only."""

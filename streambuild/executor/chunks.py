@@ -30,7 +30,9 @@ class History:
     # A subquery for the rows that count although an exclusion covers them.
     exceptions: str | None = None
 
-    def chunks(self, session: Session, input: Input, since: int | None = None) -> list[Chunk]:
+    def chunks(
+        self, session: Session, input: Input, since: int | None = None, is_sparse: bool = False
+    ) -> list[Chunk]:
         columns = [column.name for column in input.columns]
         window = [] if since is None else [f"{input.seconds} >= {since}"]
         conditions = [*window, *self.exclusions]
@@ -38,9 +40,10 @@ class History:
         if input.snapshot is None:
             rows = session.client.value(f"SELECT count() FROM {table}")
             return [Chunk(replay.rows_where(table, columns, conditions), rows)] if rows else []
+        size = sum(rows for _, rows in self.parts) if is_sparse else CHUNK_ROWS
         chunks = [
             Chunk(replay.rows_where(table, columns, [part, *conditions]), rows)
-            for part, rows in replay.chunks(self.parts, CHUNK_ROWS)
+            for part, rows in replay.chunks(self.parts, size)
         ]
         if self.exceptions and chunks:
             chunks.append(Chunk(replay.rows_where(self.exceptions, columns, window), 0))

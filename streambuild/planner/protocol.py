@@ -9,6 +9,7 @@ from streambuild.catalog import Column, Storage
 from streambuild.planner.operations.audits import Audit
 from streambuild.planner.operations.base import Deferred, Operation, Statement
 from streambuild.planner.operations.definitions import RecordDefinitions
+from streambuild.planner.operations.links import Link
 from streambuild.planner.operations.proofs import Prove
 from streambuild.planner.operations.replays import CatchUp, Drain
 from streambuild.planner.operations.snapshots import AwaitMutations
@@ -71,4 +72,5 @@ def write_protocol(step: StepDraft, ddl: Ddl, journal: str, decides: bool) -> It
     yield Switch(tuple(step.switch))
     yield from (hold.release() for hold in step.holds.values())
     yield Meet()
-    yield Sweep()
+    links = [operation for operation in step.fill if isinstance(operation, Link)]
+    yield Sweep(tuple(name for link in links for name in (link.input.snapshot or "", link.shadow)))

@@ -28,7 +28,7 @@ def replay(operation: Replay, run: StepRun) -> None:
             insert(run, fill, Chunk("", 0))
             return
         history = run.history[input.table]
-        chunks = history.chunks(session, input, operation.since)
+        chunks = history.chunks(session, input, operation.since, operation.is_sparse)
         done, total = 0, sum(chunk.rows for chunk in chunks)
         for chunk in chunks:
             session.run.emit("step_progressed", title, shard=session.shard, done=done, total=total)

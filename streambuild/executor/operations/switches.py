@@ -30,7 +30,10 @@ def sweep(operation: Sweep, run: StepRun) -> None:
     if not found:
         return
     await_starting_reads(run.session)
+    views = [row["name"] for row in found if row["writes"]]
+    linked = [row["name"] for row in found if row["name"] in operation.linked]
+    others = [row["name"] for row in found if row["name"] not in (*views, *linked)]
     # Views first: one without its target would fail every insert into its source.
-    for writes in (1, 0):
-        if doomed := [run.ddl.name(row["name"]) for row in found if row["writes"] == writes]:
-            run.session.execute(operation.drop.write(", ".join(doomed)))
+    for drop, doomed in ((operation.drop, views), (operation.drop, others), (operation.drop_linked, linked)):
+        if doomed:
+            run.session.execute(drop.write(", ".join(map(run.ddl.name, doomed))))

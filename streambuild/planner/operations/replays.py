@@ -35,6 +35,8 @@ class Replay(Operation):
     since: int | None = None
     # The rows are a model's own, and are kept.
     is_copy: bool = False
+    # So few of the input's rows count that one chunk can cover it all.
+    is_sparse: bool = False
 
     @property
     def title(self) -> str:

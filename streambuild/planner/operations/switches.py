@@ -49,8 +49,13 @@ class Switch(Operation):
 class Sweep(Operation):
     """Drops everything that has a work name."""
 
+    # These share their files with a live table, so little is gained by waiting until they are deleted.
+    linked: tuple[str, ...] = ()
+
     drop = Deferred("what has a work name", lambda names: f"DROP TABLE IF EXISTS {names} SYNC")
+    drop_linked = Deferred("what shares its files", lambda names: f"DROP TABLE IF EXISTS {names}")
 
     def script(self) -> Iterator[str]:
         yield comment("Drop the scaffolding and what was replaced, views first")
         yield self.drop.shown
+        yield from [self.drop_linked.shown] * bool(self.linked)

@@ -26,6 +26,9 @@ from streambuild.sql.query import Query
 from streambuild.sql.references import parse_query
 from streambuild.sql.times import within
 
+_SHORT_SPAN = 7 * 86400
+_FEW_ROWS = 2_000_000
+
 
 class Fills:
     """A model is either the head of a fill, or gets its rows through a view on its parent's shadow."""
@@ -113,7 +116,9 @@ class Fills:
             # The kept rows and these are split by the same test of the same column, so they meet exactly.
             inside = within(division.column, division.span)
             history = replace(fill, select=lambda rows: replay.filtered(select(rows), inside))
-            replayed = Replay(fill=history, input=self._input(origin.name, source), since=window.since)
+            is_sparse = not ordered and self._has_few_rows(origin.name, source.name, division.span)
+            input = self._input(origin.name, source, in_place=is_sparse)
+            replayed = Replay(fill=history, input=input, since=window.since, is_sparse=is_sparse)
             self.step.fill += [replayed, *(kept if keeping and keeping.goes_last else ())]
         self.step.fill += views
         if is_root:
@@ -134,7 +139,7 @@ class Fills:
             ordered=ordered,
         )
 
-    def _input(self, name: str, source: StreamSource) -> Input:
+    def _input(self, name: str, source: StreamSource, in_place: bool = False) -> Input:
         closure, relations = self.closure, self.draft.catalog.relations
         if parent := closure.models.get(name):
             assert parent.storage
@@ -145,6 +150,8 @@ class Fills:
                 engine_full=engine_clauses(parent.storage),
                 storage_policy=str(parent.storage.settings.get("storage_policy", "")),
             )
+            if in_place:
+                return self.inputs.read_in_place(shadow, source)
             return self.inputs.read(shadow, source, "shadow")
         kind: InputKind = (
             "model" if name != source.name else "landing" if isinstance(source, KafkaSource) else "adopted"
@@ -266,3 +273,7 @@ class Fills:
             return rows
         before_end = arrivals.rows if span.end is None else arrivals.held_before(span.end)
         return min(rows, before_end - (0 if span.start is None else arrivals.held_before(span.start)))
+
+    def _has_few_rows(self, name: str, source: str, span: Span) -> bool:
+        is_short = span.start is not None and span.end is not None and span.end - span.start <= _SHORT_SPAN
+        return is_short and self._rows_read(name, source, span) <= _FEW_ROWS

@@ -71,6 +71,18 @@ class Inputs:
             self._complete_tally(found, source, split)
         return found
 
+    def read_in_place(self, shadow: Relation, source: StreamSource) -> Input:
+        """For a small share of a shadow's rows, which one INSERT can read. That spares linking every part."""
+        seconds = landing.column_seconds(time_column(source))
+        return Input(
+            table=shadow.name,
+            source=source.name,
+            kind="shadow",
+            snapshot=None,
+            columns=shadow.columns,
+            seconds=seconds,
+        )
+
     def is_tapped(self, table: str) -> bool:
         return table in self._taps
 
