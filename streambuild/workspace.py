@@ -1,8 +1,8 @@
 """A project and the warehouse that its target names."""
 
 import hashlib
-import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +20,7 @@ from streambuild.planner.gates import Approval
 from streambuild.planner.layout import Layout
 from streambuild.planner.plan import Plan
 from streambuild.project.settings import Connection, Overrides
-from streambuild.project.sources import KafkaSource, PostgresSource, Source
+from streambuild.project.sources import KafkaSource, PostgresSource
 from streambuild.sandbox import control
 from streambuild.sql import names
 from streambuild.sql.secrets import hidden
@@ -139,7 +139,7 @@ class Workspace:
         problems: list[Diagnostic] = []
         for name in sources:
             try:
-                secrets = _secrets_of(self.graph.sources[name])
+                secrets = self.graph.sources[name].read_secrets()
             except StreamBuildError as error:
                 problems += error.diagnostics
                 continue
@@ -153,6 +153,13 @@ class Workspace:
         if problems:
             raise ProjectError(problems)
         return digests
+
+    def hide_passwords(self) -> None:
+        """Gives the clients the PostgreSQL passwords, to hide them in the server's stored errors."""
+        for name, source in self.graph.sources_of(PostgresSource).items():
+            with suppress(StreamBuildError):
+                for client in self.clients:
+                    client.keep_secrets({hidden(name, "password"): source.read_secrets()["password"]})
 
     def checked(self, plan: Plan) -> Plan:
         """The plan, once every shard has accepted its SQL."""
@@ -173,22 +180,3 @@ class Workspace:
             changed = (self.graph.sources.get(change.name) for change in plan.changes)
             create_topics([source for source in changed if isinstance(source, KafkaSource)])
         apply(plan, approval, self.clients, run)
-
-
-def _secrets_of(source: Source) -> Mapping[str, str]:
-    if isinstance(source, KafkaSource):
-        return source.read_secrets()
-    if not isinstance(source, PostgresSource):
-        return {}
-    if source.password_env and source.password_env not in os.environ:
-        message = (
-            f"The source `{source.name}` takes its password from {source.password_env}, which is not set."
-        )
-        raise ProjectError(
-            [
-                Diagnostic(
-                    message, source.file, source.line, hint=f"Set {source.password_env} in the environment."
-                )
-            ]
-        )
-    return {"password": os.environ.get(source.password_env or "", "")}

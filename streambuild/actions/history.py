@@ -64,7 +64,9 @@ class _Outliner:
         if not tables or (choice.history == "replay" and not bounds):
             return outline
         if choice.keeps_all:
-            return replace(outline, division=Division(time_column_of(model), None))
+            return replace(
+                outline, division=Division(time_column_of(model) if model.is_streaming else None, None)
+            )
         is_first = all(model.driving not in shard.closure.keeping for shard in self.shards)
         follows = choice.history == "keep" and self._follows_a_range(model)
         is_needed = self.asked != Span() and not follows

@@ -40,7 +40,7 @@ class Shard:
     def settle(self, model: Model, window: Window) -> None:
         self.windows[model.name] = window
         (self.closure.keeping.add if window.division else self.closure.keeping.discard)(model.name)
-        if model.storage and self.layout.graph.sources[model.source or ""].is_stream:
+        if model.is_streaming:
             self.origins[model.name] = find_origin(self.closure, model, self.windows, self.origins)
 
 

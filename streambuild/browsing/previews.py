@@ -7,7 +7,7 @@ from itertools import chain, zip_longest
 
 from streambuild.browsing import statements
 from streambuild.browsing.reading import read_cells
-from streambuild.catalog import Column
+from streambuild.catalog import Column, are_typed
 from streambuild.checks.shards import Shard, reach_shards
 from streambuild.checks.status.models import ModelStatus, model_statuses
 from streambuild.compiler.graph import Graph, Model
@@ -16,10 +16,12 @@ from streambuild.planner.difference import column_diff, find_difference, sql_dif
 from streambuild.planner.layout import Layout
 from streambuild.project.sources import Source, StreamSource
 from streambuild.sql.ddl import column_list
+from streambuild.sql.parameters import find_parameters
 from streambuild.sql.query import Binding, Reference, subquery
 from streambuild.sql.quoting import identifier
 from streambuild.warehouse.blame import blame_query
 from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.inspect import read_output_types
 from streambuild.warehouse.syntax import is_syntax_error, syntax_errors
 from streambuild.workspace import Workspace
 
@@ -52,10 +54,12 @@ class Sample:
 
 def model_states(workspace: Workspace) -> dict[str, ModelStatus]:
     """What `status` says of each model, without measuring sources or waiting for a broker."""
+    workspace.hide_passwords()
     return _states(reach_shards(workspace)[0])
 
 
 def difference(workspace: Workspace, model: Model) -> Difference:
+    workspace.hide_passwords()
     shards = reach_shards(workspace)[0]
     status = _states(shards)[model.name]
     built = (shard.layout.live[model.name].definition for shard in shards if model.name in shard.layout.live)
@@ -76,6 +80,8 @@ def live_rows(workspace: Workspace, name: str) -> Sample | None:
         relation = layout.catalog.relations.get(source.relation) if source else layout.live.get(name)
         if relation is None or (found and not layout.is_sharded(name)):
             continue
+        if relation.built and (parameters := find_parameters(relation.built.query)):
+            raise _takes_parameters(name, [parameter.name for parameter in parameters])
         storage = None if source else relation.definition.storage
         rows = client.ddl.name(relation.name) + (" FINAL" if storage and storage.collapses else "")
         spans_shards = not source and not storage and layout.graph.settings.cluster
@@ -90,10 +96,14 @@ def live_rows(workspace: Workspace, name: str) -> Sample | None:
 
 def preview(workspace: Workspace, model: Model) -> Sample:
     """Runs the SQL as written, upstream edits included, on the rows that landed last. It writes nothing."""
+    if model.parameters:
+        raise _takes_parameters(model.name, list(model.parameters))
     layouts = workspace.layouts()
     live = layouts[0].live.get(model.name)
-    fresh = tuple(column for column in model.columns if live and column not in live.definition.columns)
-    columns = tuple(dict.fromkeys([*fresh, *model.columns]))
+    outputs = _outputs(workspace.clients[0], layouts[0], model)
+    known = (*live.definition.columns, *live.columns) if live else outputs
+    fresh = tuple(column for column in outputs if column not in known)
+    columns = tuple(dict.fromkeys([*fresh, *outputs]))
     found = []
     for client, layout in zip(workspace.clients, layouts, strict=True):
         query = _PreviewQuery(layout)
@@ -105,6 +115,22 @@ def preview(workspace: Workspace, model: Model) -> Sample:
             break
     sampled, whole = tuple(sorted(query.sampled)), tuple(sorted(query.whole))
     return Sample(columns, *_from_each(found), len(found), sampled, whole, fresh)
+
+
+def _outputs(client: Client, layout: Layout, model: Model) -> tuple[Column, ...]:
+    if are_typed(model.columns):
+        return model.columns
+    try:
+        types = read_output_types(client, f"SELECT * FROM {_PreviewQuery(layout).select(model)}")
+    except ServerError as error:
+        raise ProjectError([_blame(client, layout.graph, model, error)]) from None
+    return tuple(Column(*column) for column in types.items())
+
+
+def _takes_parameters(view: str, parameters: Sequence[str]) -> StreamBuildError:
+    arguments = ", ".join(f"{name} = ..." for name in dict.fromkeys(parameters))
+    hint = f"""Run `streambuild query 'SELECT * FROM __ref("{view}")({arguments})'`."""
+    return StreamBuildError(f"`{view}` takes parameters, so it has no rows of its own to show.", hint)
 
 
 class NothingLanded(StreamBuildError):
@@ -143,7 +169,7 @@ class _PreviewQuery:
             if name in graph.sources:
                 return self._bind_source(graph.sources[name], reader, drives)
             if drives or name in edited:
-                return Binding(selects[name], graph.models[name].relation, final=False)
+                return Binding(selects[name], graph.models[name].relation, False, graph.models[name].key)
             self.whole.add(name)
             table = identifier(self.layout.catalog.database, self.layout.live[name].name)
             return Binding(table, graph.models[name].relation)
@@ -182,7 +208,7 @@ def _blame(client: Client, graph: Graph, model: Model, error: ServerError) -> Di
 
 
 def _states(shards: Sequence[Shard]) -> dict[str, ModelStatus]:
-    return {status.name: status for status in model_statuses(shards, (), [{}] * len(shards))}
+    return {status.name: status for status in model_statuses(shards, ())}
 
 
 def _from_each(shards: Sequence[list[list[str | None]]]) -> tuple[list[list[str | None]], bool]:

@@ -3,9 +3,19 @@
 from streambuild.catalog.definition import Definition
 from streambuild.catalog.marks import FORMAT_VERSION, Mark, Role, require_readable
 from streambuild.catalog.relations import WORK_PREFIX, Arrivals, Catalog, Dependent, Relation
-from streambuild.catalog.shapes import Column, Storage, collapses, engine_family
+from streambuild.catalog.shapes import (
+    Column,
+    Dictionary,
+    ModelKind,
+    Schedule,
+    Storage,
+    are_typed,
+    collapses,
+    engine_family,
+)
 
 __all__ = [
-    "FORMAT_VERSION", "WORK_PREFIX", "Arrivals", "Catalog", "Column", "Definition", "Dependent", "Mark",
-    "Relation", "Role", "Storage", "collapses", "engine_family", "require_readable",
+    "FORMAT_VERSION", "WORK_PREFIX", "Arrivals", "Catalog", "Column", "Definition", "Dependent", "Dictionary",
+    "Mark", "ModelKind", "Relation", "Role", "Schedule", "Storage", "are_typed", "collapses", "engine_family",
+    "require_readable",
 ]  # fmt: skip

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from streambuild.catalog.shapes import Column, Storage
+from streambuild.catalog.shapes import Column, Dictionary, ModelKind, Schedule, Storage
 from streambuild.catalog.spans import Span
 
 
@@ -34,10 +34,11 @@ class Definition:
     pipeline: str
     # The name that readers use.
     relation: str
+    # The model's, and then its schedule if it has one.
     fingerprint: str
     query: str
     columns: tuple[Column, ...]
-    # None for a view.
+    # None for a view or a dictionary.
     storage: Storage | None
     driving: str | None
     source: str | None
@@ -78,3 +79,15 @@ class Definition:
     rows: int = 0
     # A digest of the server's own spelling, which shows changes made by hand.
     seal: str = ""
+    dictionary: Dictionary | None = None
+    # The view that a dictionary loads from.
+    entries: str | None = None
+
+    @property
+    def kind(self) -> ModelKind:
+        return "table" if self.storage else "dictionary" if self.dictionary else "view"
+
+    @property
+    def schedule(self) -> Schedule | None:
+        written = self.fingerprint.partition(" EVERY ")[2]
+        return Schedule(written.removesuffix(" APPEND"), written.endswith(" APPEND")) if written else None

@@ -112,6 +112,13 @@ class FeedDetails(Details):
 
 
 @dataclass(frozen=True, kw_only=True)
+class EntriesDetails(Details):
+    """Of the view that a dictionary loads from."""
+
+    dictionary: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
 class StableDetails(Details):
     """Of the view through which readers see a virtual model."""
 
@@ -138,7 +145,7 @@ class Deployment(Details):
     replaces: Mapping[str, str] = field(default_factory=dict)
     # Model to the rows of its source that the replaced table reflected and the staged one does not.
     lost: Mapping[str, int] = field(default_factory=dict)
-    # The relations of direct models that it takes over, to their UUIDs. Promoting it drops them.
+    # The relations of direct models that it takes over, to their identities. Promoting it drops them.
     moves: Mapping[str, str] = field(default_factory=dict)
     # Rises with each promotion or rollback; the highest is active. 0 if it was never published.
     promotion: int = 0

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 from streambuild.catalog import details
 from streambuild.catalog.definition import Definition, Kept
 from streambuild.catalog.details import Details
-from streambuild.catalog.shapes import Column, Storage
+from streambuild.catalog.shapes import Column, Dictionary, Storage
 from streambuild.catalog.spans import Span
 from streambuild.errors import StreamBuildError
 
@@ -19,6 +19,7 @@ FORMAT_VERSION = 2
 Role: TypeAlias = Literal[
     "kafka", "landing", "ingest", "retired", "gate", "stream", "tally", "lookup", "postgres",
     "model", "feed", "stable", "distributed", "deployment", "lock", "history", "work", "progress", "removals",
+    "entries",
 ]  # fmt: skip
 _DETAILS: Mapping[str, type[Details]] = {
     "kafka": details.ConsumerDetails,
@@ -31,6 +32,7 @@ _DETAILS: Mapping[str, type[Details]] = {
     "lookup": details.FileDetails,
     "postgres": details.PostgresDetails,
     "feed": details.FeedDetails,
+    "entries": details.EntriesDetails,
     "stable": details.StableDetails,
     "distributed": details.DistributedDetails,
     "deployment": details.Deployment,
@@ -87,6 +89,7 @@ def _read_definition(stored: Mapping[str, Any]) -> Definition:
         stored,
         columns=lambda columns: tuple(_read(Column, column) for column in columns),
         storage=lambda storage: _read(Storage, storage),
+        dictionary=lambda dictionary: _read(Dictionary, dictionary),
         kept=lambda kept: _read(
             Kept, kept, current=lambda spans: tuple(map(Span._make, spans)), computed=Span._make
         ),

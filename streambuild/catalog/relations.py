@@ -43,7 +43,13 @@ class Relation:
 
     @property
     def is_view(self) -> bool:
-        return self.engine in ("View", "MaterializedView")
+        """Whether it only shows or passes on the rows of others, as a dictionary does too."""
+        return self.engine in ("View", "MaterializedView", "Dictionary")
+
+    @property
+    def identity(self) -> str:
+        """Changes when it is rebuilt. The UUID of a scheduled model's table changes with each refresh too."""
+        return f"built at {self.built.built_at}" if self.built and self.built.schedule else self.uuid
 
     @property
     def is_work(self) -> bool:

@@ -1,13 +1,37 @@
-"""The shape of a table: its columns, its engine and its keys."""
+"""The shape of a table or dictionary: its columns, its engine, its keys and its schedule."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+ModelKind: TypeAlias = Literal["table", "view", "dictionary"]
 
 
 @dataclass(frozen=True)
 class Column:
     name: str
+    # Empty for a view's output that has no cast. The name may then be `*`.
     type: str
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """When a scheduled model runs its whole query."""
+
+    # Such as `5 MINUTE`.
+    interval: str
+    appends: bool = False
+
+    def __str__(self) -> str:
+        return f"EVERY {self.interval}{' APPEND' * self.appends}"
+
+
+@dataclass(frozen=True)
+class Dictionary:
+    key: tuple[str, ...]
+    layout: str
+    # Seconds between reloads. 0 is never.
+    lifetime: int
 
 
 @dataclass(frozen=True)
@@ -42,6 +66,10 @@ class Storage:
         has_arguments = self.engine.partition("(")[2].strip(" )")
         versionless = self.family == "ReplacingMergeTree" and not has_arguments
         return versionless or self.family in ("CollapsingMergeTree", "CoalescingMergeTree")
+
+
+def are_typed(columns: Iterable[Column]) -> bool:
+    return all(column.type for column in columns)
 
 
 def engine_family(engine: str) -> str:

@@ -1,6 +1,5 @@
-"""Reads what the server knows of arrivals, consumers and refreshes."""
+"""Reads what the server knows of arrivals and consumers."""
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from streambuild.sql.quoting import literal
 from streambuild.warehouse.arrivals import thrower
 from streambuild.warehouse.client import Client, ServerError
 from streambuild.warehouse.inspect import IS_MARKED
+from streambuild.warehouse.stored_errors import summary_of
 
 _TARGET = r"^CREATE MATERIALIZED VIEW (?:`[^`]*`|[^ `])+ TO ((?:`[^`]*`|[^ `])+\.(?:`[^`]*`|[^ `])+) "
 
@@ -42,16 +42,6 @@ class ConsumerError:
     message: str
     # The materialized view that threw, if one did.
     view: str | None
-
-
-@dataclass(frozen=True)
-class Refresh:
-    """The refresh state of a model that PostgreSQL drives. Times are seconds since 1970."""
-
-    last_success: int | None
-    next: int | None
-    error: str | None
-    stopped: bool = False
 
 
 def read_landed(client: Client, source: StreamSource, table: Relation) -> Landed:
@@ -118,7 +108,7 @@ def read_consumer_errors(client: Client) -> dict[str, list[ConsumerError]]:
                 empty(assignments.topic), text NOT LIKE '%/bootstrap%')
         ORDER BY time DESC""")
     for row in rows:
-        error = ConsumerError(row["at"], _summary(client, row["text"]), thrower(row["text"]))
+        error = ConsumerError(row["at"], summary_of(client, row["text"]), thrower(row["text"]))
         errors.setdefault(row["table"].removeprefix(names.kafka("")), {}).setdefault(error.message, error)
     return {source: list(found.values()) for source, found in errors.items()}
 
@@ -134,30 +124,3 @@ def is_polling(client: Client, source: KafkaSource, within: int) -> bool:
                     AND table = {literal(names.kafka(source.name))}""")
         )
     return True
-
-
-def read_refreshes(client: Client) -> dict[str, Refresh]:
-    """The state of each refreshable view, by name. Empty if the server will not say."""
-    with suppress(ServerError):
-        rows = client.rows(f"""
-            SELECT view, toUnixTimestamp(last_success_time) AS success,
-                toUnixTimestamp(next_refresh_time) AS next, exception, status = 'Disabled' AS stopped
-            FROM system.view_refreshes WHERE database = {literal(client.database)}""")
-        return {
-            row["view"]: Refresh(
-                row["success"] or None,
-                row["next"] or None,
-                _summary(client, row["exception"]) or None,
-                bool(row["stopped"]),
-            )
-            for row in rows
-        }
-    return {}
-
-
-def _summary(client: Client, exception: str) -> str:
-    text = re.split(r", Stack trace| \(version |\s0\. ", client.redact(exception))[0]
-    # librdkafka logs one failure several times, with other names and timings.
-    text = re.sub(r"^\[thrd:[^]]*\]: (\S+#consumer-\d+: )?| \(after \d+ms in state .*", "", text)
-    cause = re.split(r"DB::Exception: |e\.what\(\) = ", text, maxsplit=1)[-1]
-    return " ".join(ServerError(cause, "").summary.split())

@@ -55,11 +55,14 @@ def discover(root: Path, overrides: Overrides, target_dir: Path | None, as_json:
         ),
     )
     for name, pipeline in manifest["pipelines"].items():
-        traits = [pipeline["mode"], f"from {pipeline['source']}" if pipeline["source"] else "views only"]
+        are_views = all(graph.models[model].kind == "view" for model in pipeline["models"])
+        without_source = "views only" if are_views else "no streaming models"
+        traits = [pipeline["mode"], f"from {pipeline['source']}" if pipeline["source"] else without_source]
         say(f"\n{name} ({', '.join(traits + ['protected'] * bool(pipeline['protection']))})", bold=True)
         width = max(map(len, pipeline["models"]), default=0)
+        kinds = max([len("table"), *(len(graph.models[model].kind) for model in pipeline["models"])])
         for model in pipeline["models"]:
-            say(f"  {model:<{width}}  {graph.models[model].kind:<5}  {graph.models[model].relation}")
+            say(f"  {model:<{width}}  {graph.models[model].kind:<{kinds}}  {graph.models[model].relation}")
     _say_skipped(graph)
 
 

@@ -105,6 +105,9 @@ def _model(model: Model) -> dict[str, Any]:
             }
             for column in model.columns
         ],
+        "schedule": model.schedule and vars(model.schedule),
+        "dictionary": model.dictionary and vars(model.dictionary),
+        "parameters": dict(model.parameters),
         "storage": model.storage and {**vars(model.storage), "settings": dict(model.storage.settings)},
     }
 

@@ -10,12 +10,12 @@ from streambuild.sql.references import is_star
 from streambuild.sql.select import Select, parse_selects
 
 
-def single_select(body: Body) -> Select | None:
+def single_select(body: Body, is_streaming: bool) -> Select | None:
     first, *others = parse_selects(body.nested)
     if not first.outputs or first.tokens[0].key not in ("SELECT", "WITH", "FROM"):
         body.file_text.error("The body must be one SELECT.", body.flat[0].start, "Start with SELECT or WITH.")
         return None
-    if others and (operator := others[0].operator):
+    if is_streaming and others and (operator := others[0].operator):
         hint = "Move it into a CTE or a subquery, and select the cast outputs from that."
         body.file_text.error(f"A model cannot have a top-level {operator.key}.", operator.start, hint)
         return None
@@ -46,6 +46,23 @@ def read_columns(file_text: FileText, select: Select) -> tuple[list[Column], lis
     return list(columns.values()), outputs
 
 
+def read_view_columns(file_text: FileText, select: Select) -> tuple[list[Column], list[Output]]:
+    """Like `read_columns`, but an output needs no cast and no name."""
+    columns: dict[str, Column] = {}
+    outputs = []
+    for tokens in select.outputs:
+        if not tokens:
+            file_text.error("The list of outputs has a stray comma.", select.clauses["SELECT"][0].start)
+            continue
+        outputs.append(output := read_output(tokens))
+        name = "*" if _is_star(tokens) else output.name or file_text.text[tokens[0].start : tokens[-1].end]
+        type_ = output.type if output.name and not _loose_operator(tokens, output) else None
+        if name in columns and type_ and columns[name].type:
+            file_text.error(f"Two outputs are named `{name}`.", tokens[-1].start, "Rename one of them.")
+        columns[name] = Column(name, type_ or "")
+    return list(columns.values()), outputs
+
+
 def report_missing_commas(body: Body) -> None:
     """Reports a missing comma between outputs. Without it, two outputs read as one and a column is lost."""
     file_text, select = body.file_text, parse_selects(body.nested)[0]
@@ -60,11 +77,15 @@ def report_missing_commas(body: Body) -> None:
             break
 
 
-def _report_no_cast(file_text: FileText, tokens: list[Token], name: str | None) -> None:
+def _is_star(tokens: list[Token]) -> bool:
     flat = flatten(tokens)
-    if any(
+    return any(
         is_star(flat, index) or flat[index].key == "*" == flat[-1].key for index in range(min(3, len(flat)))
-    ):
+    )
+
+
+def _report_no_cast(file_text: FileText, tokens: list[Token], name: str | None) -> None:
+    if _is_star(tokens):
         hint = "List each output as `expression::Type AS name`. A star is fine inside a CTE."
         file_text.error("A model cannot select a star or COLUMNS().", tokens[0].start, hint)
     else:
@@ -73,15 +94,20 @@ def _report_no_cast(file_text: FileText, tokens: list[Token], name: str | None) 
         file_text.error(f"{subject} has no type.", tokens[0].start, hint)
 
 
-def _check_precedence(file_text: FileText, tokens: list[Token], output: Output) -> None:
+def _loose_operator(tokens: list[Token], output: Output) -> Token | None:
+    """The operator whose first operand an output's cast misses."""
     # CAST(...) encloses its operand; only `::` can miss part of it.
     while tokens[0] is not output.expression[0]:
         if tokens[0].key != "(":
-            return
+            return None
         tokens = list(tokens[0].inner)
-    operator = loose_operator(output.expression)
     # `not(x)::UInt8` casts only x, but its result is a UInt8 all the same.
-    if operator and [token.key for token in output.expression] + [output.type] != ["NOT", "(", "UInt8"]:
+    is_sound = [token.key for token in output.expression] + [output.type] == ["NOT", "(", "UInt8"]
+    return None if is_sound else loose_operator(output.expression)
+
+
+def _check_precedence(file_text: FileText, tokens: list[Token], output: Output) -> None:
+    if operator := _loose_operator(tokens, output):
         written = " ".join(file_text.text[output.expression[0].start : output.expression[-1].end].split())
         hint = f"Bracket the expression: `({written if len(written) < 60 else '...'})::{output.type}`."
         message = f"`::{output.type}` casts only what follows `{operator.text}`, not all of `{output.name}`."

@@ -101,7 +101,7 @@ def _check_pipeline(
         names.drafts[model.name].file_text.error(message, offset, "Give each source a pipeline of its own.")
     # A pipeline may seem to have no source only because a model is broken or disabled. Its name is not
     # checked then.
-    if len(roots) == 1 or all(model and model.kind == "view" for model in members):
+    if len(roots) == 1 or all(model and not (model.is_streaming or model.driving) for model in members):
         _check_pipeline_name(pipeline, next(iter(roots), None), reader)
 
 

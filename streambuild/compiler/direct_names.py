@@ -71,5 +71,5 @@ def _warn(draft: ModelDraft, table: TableName, owner: str, function: str) -> Non
         f"`{table.spelling}` belongs to `{owner}`, but is named without __{function}. A build does not know "
         f"that `{draft.model.name}` depends on it, and may read it while it is missing or outdated."
     )
-    ref_type = "" if draft.model.kind == "view" else ', ref_type="reference"'
+    ref_type = ', ref_type="reference"' if draft.model.driving else ""
     draft.body.file_text.warn(message, table.start, f'Write __{function}("{owner}"{ref_type}).')

@@ -22,7 +22,8 @@ from streambuild.sql.select import (
 )
 
 TIME_COLUMNS = ("_replay_timestamp", "_replay_landed_at")
-JOIN_IN_A_VIEW = "Join it to itself in a `kind view` model, which sees all of its rows."
+OR_A_SCHEDULE = 'Or run the whole query on a schedule, with refresh "5 MINUTE" in the header.'
+JOIN_IN_A_VIEW = f"Join it to itself in a `kind view` model, which sees all of its rows. {OR_A_SCHEDULE}"
 _LEFTMOST = "Put it first after FROM, directly or through a CTE or subquery."
 
 
@@ -89,7 +90,8 @@ def find_driving(body: Body, path: DrivingPath) -> str | None:
     untyped = [reference for reference in body.query.references if reference.ref_type is None]
     first = path.ends[0][1] if path.ends else None
     if not untyped:
-        hint = 'Read it with __source("name") or __ref("name"), with no ref_type; or write `kind view`.'
+        hint = 'Read it with __source("name") or __ref("name"), with no ref_type; or write `kind view`. '
+        hint += OR_A_SCHEDULE
         file_text.error(
             "A table model needs a driving input.", first.start if first else body.flat[0].start, hint
         )
@@ -124,7 +126,11 @@ def refuse_table_reads(body: Body, path: DrivingPath) -> None:
             if token.key in ("FINAL", "SAMPLE") and before.key != "AS":
                 modifiers.append(token)
         for token in modifiers:
-            hint = "Use WHERE." if token.key == "PREWHERE" else "Remove it, or write `kind view`."
+            hint = (
+                "Use WHERE."
+                if token.key == "PREWHERE"
+                else f"Remove it, or write `kind view`. {OR_A_SCHEDULE}"
+            )
             message = f"{token.key} cannot apply to the driving input, which arrives one insert at a time."
             body.file_text.error(message, token.start, hint)
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeVar
 
-from streambuild.catalog import Column, Storage
+from streambuild.catalog import Column, Dictionary, ModelKind, Schedule, Storage
 from streambuild.errors import Diagnostic
 from streambuild.project.pipelines import Pipeline
 from streambuild.project.settings import History, Mode, ReplayPolicy, Settings, Severity
 from streambuild.project.sources import Source
-from streambuild.sql.query import Query
+from streambuild.sql.query import Query, Reference
 from streambuild.sql.quoting import Scalar, identifier
 
 Kind = TypeVar("Kind")
@@ -28,7 +28,7 @@ class Model:
     name: str
     pipeline: str
     mode: Mode
-    kind: Literal["table", "view"]
+    kind: ModelKind
     # The name that readers use.
     relation: str
     file: str
@@ -39,8 +39,13 @@ class Model:
     query_lines: tuple[int, ...] = ()
     query: Query
     columns: tuple[Column, ...]
-    # None for a view.
+    # None for a view or a dictionary.
     storage: Storage | None
+    # From its header, or from the PostgreSQL source that drives it.
+    schedule: Schedule | None = None
+    dictionary: Dictionary | None = None
+    # Those of a view, to their types.
+    parameters: Mapping[str, str] = field(default_factory=dict)
     # A table model's driving input, and the source at the top of that chain.
     driving: str | None
     source: str | None
@@ -71,6 +76,21 @@ class Model:
     @property
     def inputs(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(reference.name for reference in self.query.references))
+
+    @property
+    def is_streaming(self) -> bool:
+        """Whether its query runs on each insert."""
+        return self.kind == "table" and self.schedule is None
+
+    @property
+    def takes_comments(self) -> bool:
+        """Whether ClickHouse can store its columns' descriptions."""
+        return not (self.dictionary or self.parameters)
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """That of a dictionary, and empty for any other model."""
+        return self.dictionary.key if self.dictionary else ()
 
     @property
     def backfills(self) -> dict[str, str]:
@@ -148,7 +168,7 @@ class Graph:
     @cached_property
     def edges(self) -> tuple[Edge, ...]:
         edges = (
-            Edge(reference.name, name, "view" if model.kind == "view" else reference.ref_type or "driving")
+            Edge(reference.name, name, _kind_of_edge(model, reference))
             for name, model in self.models.items()
             for reference in model.query.references
         )
@@ -166,6 +186,12 @@ class Graph:
         """The sources of one kind, for a feature that only that kind has, such as Kafka's offsets."""
         return {name: source for name, source in self.sources.items() if isinstance(source, kind)}
 
+    def scheduled_inputs(self, model: Model) -> list[str]:
+        """The scheduled models that it reads, directly or through views and dictionaries."""
+        through = {name: each.inputs for name, each in self.models.items() if not each.storage}
+        read = reachable(model.inputs, through)
+        return sorted(name for name in read if name in self.models and self.models[name].schedule)
+
     def downstream(self, names: Iterable[str]) -> set[str]:
         """The names and every model that reads them, through edges of any kind."""
         return reachable(names, self.readers)
@@ -173,6 +199,12 @@ class Graph:
     def upstream(self, names: Iterable[str]) -> set[str]:
         """The names and every model and source that they read."""
         return reachable(names, {name: model.inputs for name, model in self.models.items()})
+
+
+def _kind_of_edge(model: Model, reference: Reference) -> Literal["driving", "reference", "mutable", "view"]:
+    if model.kind == "view":
+        return "view"
+    return reference.ref_type or ("driving" if reference.name == model.driving else "reference")
 
 
 def reachable(start: Iterable[str], neighbours: Mapping[str, Iterable[str]]) -> set[str]:

@@ -5,7 +5,7 @@ import re
 from streambuild.catalog import Storage
 from streambuild.compiler.blocks import Block, Body
 from streambuild.compiler.conversions import warn_of_throwing_conversions
-from streambuild.compiler.driving import DrivingPath, Level
+from streambuild.compiler.driving import OR_A_SCHEDULE, DrivingPath, Level
 from streambuild.compiler.file_text import FileText
 from streambuild.compiler.merging import warn_of_unmerged_aggregates
 from streambuild.errors import did_you_mean
@@ -19,7 +19,7 @@ _CLOCKS = words(
 _RANDOM = re.compile(r"rand(?:32|64|om\w*|[A-Z]\w*)?|generate(?:UUIDv\d|ULID|SnowflakeID)")
 _MERGE_TREES = [f"{kind}MergeTree" for kind in ("", "Replacing", "Summing", "Aggregating", "Collapsing")]
 _PER_INSERT = "sees one insert at a time when live, but many rows at once in a replay."
-_IN_A_VIEW = "Move it into a `kind view` model over this one."
+_IN_A_VIEW = f"Move it into a `kind view` model over this one. {OR_A_SCHEDULE}"
 
 
 def warn_of_hazards(body: Body, path: DrivingPath, storage: Storage) -> None:
@@ -45,7 +45,9 @@ def _warn_of_whole_table_sql(file_text: FileText, level: Level, storage: Storage
     if select.operator and select.operator.key != "UNION":
         file_text.warn(f"{select.operator.key} {_PER_INSERT}", select.operator.start, _IN_A_VIEW)
     if distinct and storage.family != "ReplacingMergeTree":
-        hint = 'Use engine "ReplacingMergeTree()" with the identifying columns in `order_by`.'
+        hint = (
+            f'Use engine "ReplacingMergeTree()" with the identifying columns in `order_by`. {OR_A_SCHEDULE}'
+        )
         file_text.warn(f"DISTINCT {_PER_INSERT}", distinct[0].start, hint)
     limits = [select.clauses[key][0] for key in ("LIMIT", "OFFSET", "FETCH") if key in select.clauses]
     for limit in (limits or ([select.modifier] if select.modifier and not distinct else []))[:1]:

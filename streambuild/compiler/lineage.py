@@ -42,7 +42,12 @@ def model_lineage(graph: Graph, name: str) -> ModelLineage:
     tables = {read: table for table, read in inputs.items()}
 
     def bind(reference: Reference) -> Binding:
-        return Binding(tables[reference.name], _alias(graph, reference.name), final=False)
+        # sqlglot would take a dictionary's name for a column, and knows no arguments of a table.
+        table = tables[reference.name]
+        if reference.is_looked_up or reference.arguments:
+            table = f"(SELECT * FROM {table})"
+        key = graph.models[reference.name].key if reference.is_looked_up else ()
+        return Binding(table, _alias(graph, reference.name), final=False, key=key)
 
     known = {
         table: [

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from streambuild.compiler.direct_names import check_direct_names
-from streambuild.compiler.driving import JOIN_IN_A_VIEW
+from streambuild.compiler.driving import JOIN_IN_A_VIEW, OR_A_SCHEDULE
 from streambuild.compiler.graph import Model
 from streambuild.compiler.model import ModelDraft
 from streambuild.compiler.namespace import Namespace
 from streambuild.compiler.unmerged_inputs import warn_of_counted_versions
 from streambuild.project.settings import Settings
 from streambuild.project.sources import Source
+from streambuild.project.sources.base import Objection
 from streambuild.sql.names import raw
 from streambuild.sql.query import Reference
 
@@ -35,7 +36,7 @@ def link(names: Namespace) -> dict[str, Model]:
             found = names.resolve(reference, draft.file_text)
             if isinstance(found, ModelDraft):
                 _check_boundaries(draft, reference, found.model, names.project.settings)
-                _check_driven(draft, reference, found.model, sources.get(found.model.driving or ""))
+                _check_kind(draft, reference, found.model, sources.get(found.model.driving or ""))
             elif found:
                 _check_source(draft, reference, found)
             _check_ref_type(
@@ -86,10 +87,7 @@ def _times_offered(driving: Model | Source | None) -> set[str]:
 def _check_boundaries(draft: ModelDraft, reference: Reference, upstream: Model, settings: Settings) -> None:
     model = draft.model
     crossing = (upstream.pipeline, model.pipeline)
-    if upstream.kind == "view":
-        message = f"`{upstream.name}` is a view, and no model may read a view."
-        hint = "Read the tables behind it, or share its SQL through a macro."
-    elif upstream.mode != model.mode:
+    if upstream.mode != model.mode:
         message = (
             f"The {model.mode} pipeline `{model.pipeline}` cannot read `{upstream.name}` "
             f"of the {upstream.mode} pipeline `{upstream.pipeline}`."
@@ -110,21 +108,39 @@ def _check_boundaries(draft: ModelDraft, reference: Reference, upstream: Model, 
     draft.file_text.error(message, reference.start, hint)
 
 
-def _check_driven(draft: ModelDraft, reference: Reference, upstream: Model, driver: Source | None) -> None:
-    if driver is None or draft.model.kind == "view":
+def _check_kind(draft: ModelDraft, reference: Reference, upstream: Model, driver: Source | None) -> None:
+    """A model that sees one insert at a time cannot read every kind of model in every way."""
+    if draft.model.driving is None or reference.is_looked_up:
         return
-    replacing = upstream.storage is not None and upstream.storage.family == "ReplacingMergeTree"
-    merged = replacing and reference.final
-    if objection := driver.objection_to_reading(upstream.name, reference.ref_type, merged=merged):
+    name = upstream.name
+    if upstream.kind == "view":
+        objection: Objection | None = Objection(
+            f"`{name}` is a view, and a streaming model cannot read a view.",
+            f"Read the tables behind it, or share its SQL through a macro. {OR_A_SCHEDULE}",
+        )
+    elif reference.ref_type is None and not upstream.is_streaming:
+        what = "a dictionary" if upstream.dictionary else "refreshed" + " from PostgreSQL" * bool(driver)
+        objection = Objection(
+            f"`{name}` is {what}, so it cannot drive a table model.",
+            f'Join it with ref_type="reference", or read it in a `kind view` model. {OR_A_SCHEDULE}',
+        )
+    else:
+        replacing = upstream.storage is not None and upstream.storage.family == "ReplacingMergeTree"
+        objection = (
+            driver.objection_to_joining(name, merged=replacing and reference.final) if driver else None
+        )
+    if objection:
         draft.file_text.error(objection.message, reference.start, objection.hint)
 
 
 def _check_source(draft: ModelDraft, reference: Reference, source: Source) -> None:
     model = draft.model
     virtual_pipeline = model.pipeline if model.mode == "virtual" else None
-    if model.kind != "view" and (
-        objection := source.objection_to_table(reference.ref_type, virtual_pipeline)
-    ):
+    if model.driving:
+        objection = source.objection_to_table(reference.ref_type, virtual_pipeline)
+    else:
+        objection = source.objection_to_pipeline(virtual_pipeline) if model.kind != "view" else None
+    if objection:
         draft.file_text.error(objection.message, reference.start, objection.hint)
 
 
@@ -132,10 +148,11 @@ def _check_ref_type(
     draft: ModelDraft, reference: Reference, found: Model | Source | None, sources: Mapping[str, Source]
 ) -> None:
     model, offset = draft.model, reference.start
-    if reference.ref_type is None or found is None:
+    if reference.ref_type is None or found is None or reference.is_looked_up:
         return
     if model.kind == "view":
         draft.file_text.error("A view reads its inputs without ref_type.", offset, "Remove ref_type.")
+    if model.driving is None:
         return
     # An adopted table drives models through its relay, so a side reference to it does read the whole table.
     is_one_relation = isinstance(found, Model) or (found.is_stream and found.stream == found.relation)
@@ -156,7 +173,9 @@ def _check_ref_type(
             "from the same batch that a replay would find."
         )
         draft.file_text.warn(
-            message, offset, "Join in a `kind view` model, or give the reference its own source."
+            message,
+            offset,
+            f"Join in a `kind view` model, or give the reference its own source. {OR_A_SCHEDULE}",
         )
 
 

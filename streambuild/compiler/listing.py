@@ -7,11 +7,6 @@ from streambuild.sql.ddl import Ddl
 from streambuild.sql.query import Binding, Reference
 
 
-def refresh_schedule(graph: Graph, model: Model) -> str | None:
-    source = graph.sources.get(model.driving or "")
-    return source.refresh_schedule if source else None
-
-
 def model_ddl(graph: Graph, model: Model) -> str:
     ddl = _ddl(graph)
 
@@ -27,13 +22,16 @@ def model_ddl(graph: Graph, model: Model) -> str:
 
     select = model.query.render(bind)
     note = "-- Virtual: a build appends the deployment's id to each name.\n" * (model.mode == "virtual")
+    if model.dictionary:
+        entries = names.entries(model.name, "_build")
+        create = ddl.create_dictionary(model.relation, model.columns, model.dictionary, entries)
+        return note + _script(ddl.create_view(entries, select), create)
     if model.storage is None:
         return note + _script(ddl.create_view(model.relation, select))
+    after = map(names.feed, graph.scheduled_inputs(model)) if model.schedule else ()
     return note + _script(
         ddl.create_table(model.relation, model.columns, model.storage, comments=model.column_descriptions),
-        ddl.create_feed(
-            names.feed(model.name), model.relation, select, refresh=refresh_schedule(graph, model)
-        ),
+        ddl.create_feed(names.feed(model.name), model.relation, select, schedule=model.schedule, after=after),
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from streambuild.catalog import Storage
-from streambuild.compiler.driving import DrivingPath, Level
+from streambuild.compiler.driving import OR_A_SCHEDULE, DrivingPath, Level
 from streambuild.compiler.file_text import FileText
 from streambuild.sql.aggregates import aggregate_base
 from streambuild.sql.column_types import base_type, is_number
@@ -55,7 +55,7 @@ def warn_of_unmerged_aggregates(file_text: FileText, path: DrivingPath, storage:
             "get several keys live, which never merge, and only one in a replay."
         )
         hint = f"Use only GROUP BY keys in `order_by` and `partition_by`, and leave `{output.name}` out."
-        file_text.warn(message, output.expression[0].start, hint)
+        file_text.warn(message, output.expression[0].start, f"{hint} {OR_A_SCHEDULE}")
     unmerged = [
         out
         for out in outputs
@@ -63,13 +63,17 @@ def warn_of_unmerged_aggregates(file_text: FileText, path: DrivingPath, storage:
     ]
     for output in unmerged if storage.family in _MERGING else unmerged[:1]:
         message = f"{storage.family} cannot merge `{output.name}`, which each insert computes on its own."
-        file_text.warn(message, output.expression[0].start, _fix(output, ways[output.name], storage))
+        file_text.warn(
+            message, output.expression[0].start, f"{_fix(output, ways[output.name], storage)} {OR_A_SCHEDULE}"
+        )
     if storage.collapses:
         _warn_of_lost_groups(file_text, grouped, plain, storage)
     elif len(plain) == len(outputs) and "GROUP" in grouped.select.clauses:
         hint = 'Use engine "ReplacingMergeTree()" with the GROUP BY keys in `order_by`.'
         file_text.warn(
-            "GROUP BY removes repeats only within one insert.", grouped.select.clauses["GROUP"][0].start, hint
+            "GROUP BY removes repeats only within one insert.",
+            grouped.select.clauses["GROUP"][0].start,
+            f"{hint} {OR_A_SCHEDULE}",
         )
 
 

@@ -9,9 +9,10 @@ from itertools import accumulate
 from operator import attrgetter
 from typing import Any
 
-from streambuild.catalog import Storage
+from streambuild.catalog import Dictionary, Schedule, Storage
 from streambuild.compiler.blocks import Block, Body, Reader
-from streambuild.compiler.columns import read_columns, single_select
+from streambuild.compiler.columns import read_columns, read_view_columns, single_select
+from streambuild.compiler.dictionaries import read_dictionary
 from streambuild.compiler.driving import DrivingPath, find_driving, follow, passed_times, refuse_table_reads
 from streambuild.compiler.file_text import Edit, FileText
 from streambuild.compiler.graph import Model
@@ -25,6 +26,7 @@ from streambuild.project.sources import Source
 from streambuild.sql.expressions import unformatted
 from streambuild.sql.lexer import SqlSyntaxError, Token, tokenize
 from streambuild.sql.outputs import Output, plain_column
+from streambuild.sql.parameters import find_parameters
 from streambuild.sql.select import Select
 from streambuild.sql.table_names import TableName, tables_named
 
@@ -56,25 +58,32 @@ def compile_model(
     body = reader.body(block.sql)
     if body is None:
         return None
-    select = single_select(body)
-    columns, outputs = read_columns(body.file_text, select) if select else ([], [])
-    all_columns = select is not None and len(columns) == len(select.outputs)
+    kind = keys.get("kind", "table")
+    is_streaming = kind == "table" and "refresh" not in block.header.values
+    select = single_select(body, is_streaming)
+    read = read_view_columns if kind == "view" else read_columns
+    columns, outputs = read(body.file_text, select) if select else ([], [])
     types = {column.name: column.type for column in columns}
+    all_columns = select is not None and len(columns) == len(select.outputs) and "*" not in types
     for column in keys.get("columns", ()) if all_columns else ():
         if column not in types:
             block.error(("columns", column), f"`{column}` is not an output.", did_you_mean(column, types))
 
     storage, driving, path = None, None, DrivingPath()
-    if keys.get("kind") != "view":
-        # After a misspelt `kind`, the rules for tables would only add noise.
-        if "kind" in keys or block.header.values.get("kind") is None:
-            storage = StorageReader(block, keys, types if all_columns else None).read(pipeline)
-            warn_of_outside_engine(block, storage)
-        if select and storage:
-            path = follow(body.query, select, outputs)
-            driving = find_driving(body, path)
-    # A refreshed model runs its whole query each time, so it has none of the hazards of a stream.
-    if driving and storage and not (driving in sources and sources[driving].refresh_schedule):
+    known = types if all_columns else None
+    dictionary = read_dictionary(block, keys, known) if kind == "dictionary" else None
+    # After a misspelt `kind`, the rules for tables would only add noise.
+    if kind == "table" and ("kind" in keys or block.header.values.get("kind") is None):
+        storage = StorageReader(block, keys, known).read(pipeline)
+        warn_of_outside_engine(block, storage)
+    if select and storage and is_streaming:
+        path = follow(body.query, select, outputs)
+        driving = find_driving(body, path)
+    schedule = sources[driving].refresh_schedule if driving and driving in sources else None
+    if storage and not is_streaming:
+        schedule = Schedule(keys.get("refresh", ""), keys.get("append", False))
+    # A scheduled model runs its whole query each time, so it has none of the hazards of a stream.
+    if driving and storage and not schedule:
         refuse_table_reads(body, path)
         if not body.file_text.errors and not block.whole.errors:
             warn_of_hazards(body, path, storage)
@@ -87,7 +96,7 @@ def compile_model(
         name=name,
         pipeline=pipeline.name,
         mode=pipeline.mode,
-        kind=keys.get("kind", "table"),
+        kind=kind,
         relation=relation,
         file=block.whole.file,
         authored=block.whole.text,
@@ -96,9 +105,12 @@ def compile_model(
         query=body.query,
         columns=tuple(columns),
         storage=storage,
+        schedule=schedule,
+        dictionary=dictionary,
+        parameters=_read_parameters(body, kind),
         driving=driving,
         source=None,
-        fingerprint=_fingerprint(relation, list(types), body, storage),
+        fingerprint=_fingerprint(relation, list(types), body, storage, dictionary),
         aggregates=any(level.aggregates for level in path.levels),
         passed_times=times,
         replay_anchor=keys.get("replay_anchor", "auto"),
@@ -125,9 +137,28 @@ def _name_outputs(body: Body, select: Select, outputs: list[Output], reader: Rea
     edits = [
         Edit(tokens[-1].end, tokens[-1].end, f" AS {column.text}")
         for tokens, output in zip(select.outputs, outputs, strict=True)
-        if output.alias is None and (column := plain_column(output.expression))
+        if output.type and output.alias is None and (column := plain_column(output.expression))
     ]
     return (reader.body(body.file_text.edited(edits)) if edits else None) or body
+
+
+def _read_parameters(body: Body, kind: str) -> dict[str, str]:
+    types: dict[str, str] = {}
+    for parameter in find_parameters(body.query.text):
+        name, type_ = parameter.name, parameter.type
+        if kind != "view":
+            message, hint = "Only a view can take parameters.", "Write a value, or use a macro."
+        elif type_ == "Identifier":
+            message, hint = (
+                f"`{name}` would stand for a name.",
+                "Give it the type of a value, such as String.",
+            )
+        elif types.setdefault(name, type_) != type_:
+            message, hint = f"`{name}` is {types[name]} further up.", "Give it one type."
+        else:
+            continue
+        body.file_text.error(message, parameter.start, hint)
+    return types
 
 
 def _moved_lines(expanded: FileText, authored: FileText) -> tuple[int, ...]:
@@ -137,8 +168,12 @@ def _moved_lines(expanded: FileText, authored: FileText) -> tuple[int, ...]:
     return tuple(expanded.line(start) for start in starts)
 
 
-def _fingerprint(relation: str, outputs: list[str], body: Body, storage: Storage | None) -> str:
+def _fingerprint(
+    relation: str, outputs: list[str], body: Body, storage: Storage | None, dictionary: Dictionary | None
+) -> str:
     parts: list[object] = [relation, outputs, unformatted(_with_plain_references(body))]
+    if dictionary:
+        parts += [dictionary.key, dictionary.layout, dictionary.lifetime]
     if storage:
         fragments = (storage.engine.removesuffix("()"), storage.partition_by, storage.ttl, *storage.order_by)
         parts += [_unformatted_text(text or "") for text in fragments]
@@ -174,6 +209,7 @@ def _with_plain_references(body: Body) -> list[Token]:
         text = repr(
             (reference.function, reference.name, reference.ref_type, reference.alias, reference.final)
         )
+        text += _unformatted_text(reference.arguments) if reference.arguments else ""
         tokens.append(Token("word", text, reference.start, text))
         position = bisect_left(body.flat, reference.end, key=_START)
     return tokens + body.flat[position:]

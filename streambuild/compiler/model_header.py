@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from streambuild.compiler import dictionaries
 from streambuild.compiler.blocks import Block
 from streambuild.project import values
 from streambuild.project.header import Tagged
@@ -80,7 +81,7 @@ _FOR_STORED_COLUMNS: dict[str, Rule] = {
     "ttl": fragment,
 }
 _FOR_ANY_MODEL: dict[str, Rule] = {
-    "kind": values.one_of("table", "view"),
+    "kind": values.one_of("table", "view", "dictionary"),
     "relation_name": values.text,
     "description": values.verbatim,
     "columns": Each({"description": values.verbatim, "audits": ListOf(_audit_use), **_FOR_STORED_COLUMNS}),
@@ -97,30 +98,56 @@ _FOR_TABLES: dict[str, Rule] = {
     "sample_by": sql_text,
     "indexes": Each(_index),
     "projections": Each(_projection),
-    "history": values.HISTORY,
-    "time_column": values.text,
+    "refresh": values.interval,
+    "append": values.flag,
     "ttl": lambda value: fragment(value, commas=True),
     "retention": values.MODEL_RETENTION,
     "settings": values.SERVER_SETTINGS,
     "execution_settings": {"replay": values.SERVER_SETTINGS},
+}
+_FOR_STREAMING: dict[str, Rule] = {
+    "history": values.HISTORY,
+    "time_column": values.text,
     "replay_anchor": values.one_of("auto", "never"),
     "replay_on_change": values.REPLAY_ON_CHANGE,
     "bounded_replay_fallback": values.FALLBACK,
 }
-MODEL_KEYS = _FOR_ANY_MODEL | _FOR_TABLES
+_FOR_DICTIONARIES: dict[str, Rule] = {
+    "key": one_or_more(values.text),
+    "layout": dictionaries.layout,
+    "lifetime": dictionaries.lifetime,
+}
+MODEL_KEYS = _FOR_ANY_MODEL | _FOR_TABLES | _FOR_STREAMING | _FOR_DICTIONARIES
+DICTIONARY_PREFIX = "dict__"
 
 
 def read_keys(block: Block, pipeline: Pipeline) -> dict[str, Any]:
     keys: dict[str, Any] = block.check(block.header.values, MODEL_KEYS)
+    kind, written = keys.get("kind", "table"), block.header.values
     for key in keys:
-        if key in _FOR_TABLES and keys.get("kind") == "view":
-            block.error((key,), f"`{key}` does not apply to a view.", "Remove it, or remove `kind view`.")
+        if kind != "table" and (key in _FOR_TABLES or key in _FOR_STREAMING):
+            block.error(
+                (key,), f"`{key}` does not apply to a {kind}.", f"Remove it, or remove `kind {kind}`."
+            )
+        elif key in _FOR_DICTIONARIES and written.get("kind", kind) == kind != "dictionary":
+            block.error(
+                (key,), f"`{key}` applies only to a dictionary.", "Remove it, or write `kind dictionary`."
+            )
+        elif key == "append" and "refresh" not in written:
+            block.error(
+                (key,), "`append` applies only to a scheduled model.", 'Add refresh "5 MINUTE", or remove it.'
+            )
+        elif key in _FOR_STREAMING and "refresh" in written:
+            hint = "Remove it. With `append true`, a rebuild keeps the rows."
+            block.error(
+                (key,), f"`{key}` does not apply to a scheduled model, which is never replayed.", hint
+            )
         elif key in ("replay_on_change", "bounded_replay_fallback") and pipeline.mode == "direct":
             hint = f'Remove it, or set mode = "virtual" in {pipeline.directory}/pipeline.toml.'
             block.error((key,), f"`{key}` is invalid in direct mode, which always rebuilds in full.", hint)
     for column, about in keys.get("columns", {}).items():
-        for key in about.keys() & _FOR_STORED_COLUMNS.keys() if keys.get("kind") == "view" else ():
-            block.error(("columns", column, key), f"`{key}` does not apply to a view.", "Remove it.")
+        for key in about.keys() & _FOR_STORED_COLUMNS.keys() if kind != "table" else ():
+            block.error(("columns", column, key), f"`{key}` does not apply to a {kind}.", "Remove it.")
         if {"renamed_from", "backfill"} <= about.keys():
             message = "`renamed_from` and `backfill` exclude each other."
             block.error(("columns", column, "backfill"), message, "Name the old column in the backfill.")
@@ -133,7 +160,8 @@ def by_column(keys: Mapping[str, Any], key: str) -> dict[str, str]:
 
 
 def relation_name(block: Block, keys: Mapping[str, Any], name: str, pipeline: Pipeline) -> str:
-    prefix = pipeline.view_prefix if keys.get("kind") == "view" else pipeline.table_prefix
+    prefixes = {"view": pipeline.view_prefix, "dictionary": DICTIONARY_PREFIX}
+    prefix = prefixes.get(keys.get("kind", ""), pipeline.table_prefix)
     relation: str = keys.get("relation_name", prefix + name)
     for reserved in RESERVED_PREFIXES:
         if relation.startswith(reserved):

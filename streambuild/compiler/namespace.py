@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 
 from streambuild.compiler.file_text import FileText
+from streambuild.compiler.graph import Model
 from streambuild.compiler.model import ModelDraft
 from streambuild.errors import did_you_mean
 from streambuild.project.load import Project
 from streambuild.project.problems import Problems
 from streambuild.project.sources import Source
+from streambuild.sql.parameters import read_arguments
 from streambuild.sql.query import Reference
 
 # Each suggestion reads every name, so a large project with many mistakes gets only so many.
@@ -58,12 +60,15 @@ class Namespace:
         name, offset = reference.name, reference.start
         is_source = self.is_source(name)
         if reference.function == "source" and is_source:
+            _check_use(reference, None, file_text)
             return self.project.sources.get(name)
         if reference.function == "ref" and name in self.files:
             if name in self.disabled:
                 hint = "Enable it, or disable what reads it too."
                 file_text.error(f"The model `{name}` is disabled.", offset, hint)
-            return self.drafts.get(name)
+            if draft := self.drafts.get(name):
+                _check_use(reference, draft.model, file_text)
+            return draft
         if is_source:
             file_text.error(f"`{name}` is a source, not a model.", offset, "Name a model that reads it.")
         elif name in self.files:
@@ -77,3 +82,22 @@ class Namespace:
             hint = self._suggestions.get(name) or "A model is named after its file, without `.sql`."
             file_text.error(f"Unknown model `{name}`.", offset, hint)
         return None
+
+
+def _check_use(reference: Reference, model: Model | None, file_text: FileText) -> None:
+    """`model` is None for a source."""
+    name, parameters = reference.name, model.parameters if model else {}
+    if reference.is_looked_up and not (model and model.dictionary):
+        hint = "Look up a `kind dictionary` model that reads it, or join it."
+        file_text.error(f"`{name}` is not a dictionary.", reference.start, hint)
+    elif reference.arguments and not parameters:
+        file_text.error(f"`{name}` takes no parameters.", reference.start, "Remove the arguments.")
+    # A test's mock has no text that could give any.
+    elif (
+        parameters
+        and reference.end > reference.start
+        and read_arguments(reference.arguments).keys() != parameters.keys()
+    ):
+        listed = ", ".join(f"{{{key}:{type_}}}" for key, type_ in parameters.items())
+        hint = f'Write __ref("{name}")({" = ..., ".join(parameters)} = ...).'
+        file_text.error(f"`{name}` takes {listed}.", reference.start, hint)

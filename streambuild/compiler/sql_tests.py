@@ -17,6 +17,7 @@ from streambuild.sql.lexer import Token, flatten
 from streambuild.sql.mocks import with_columns
 from streambuild.sql.names import raw
 from streambuild.sql.outputs import read_output
+from streambuild.sql.parameters import with_made_up_arguments
 from streambuild.sql.query import Binding, Query, Reference, subquery
 from streambuild.sql.quoting import identifier, unquote
 from streambuild.sql.select import is_cte, parse_selects, with_items
@@ -184,9 +185,12 @@ class _Test:
                 self._error(
                     item, f"`{item.subject}` is both mocked and expected.", "Mock its inputs instead."
                 )
+            elif item.role == "__expected__" and self._parameters(item.subject):
+                hint = f'Give them in an assertion: __ref("{item.subject}")(name = value).'
+                self._error(item, f"`{item.subject}` takes parameters, so it has no rows to expect.", hint)
             elif item.role == "__expected__":
                 actual = self._assemble(item, f"SELECT * FROM {_cte(item.subject)}", [item.subject])
-                columns = tuple(_columns_of(self.inputs[item.subject]))
+                columns = tuple(column for column in _columns_of(self.inputs[item.subject]) if column.type)
                 cases.append(Comparison(item.subject, actual, self._query(item), columns))
         if not cases and not self.body.file_text.errors:
             self.block.error(
@@ -232,17 +236,28 @@ class _Test:
             rows, reads = self._with_helpers(mock)
             return _stand_in(self.inputs[name], rows, mock.columns), reads
         if draft := self.names.drafts.get(name):
-            return self._render(draft.model.query), draft.model.inputs
+            return with_made_up_arguments(self._render(draft.model.query)), draft.model.inputs
         if name in self.names.project.sources:
             hint = f"Add `__source__{name} AS (SELECT ...)`, or mock a model between the two."
             self._error(case, f"`{case.name}` depends on the source `{name}`, which has no mock.", hint)
         return "", ()
 
     def _render(self, query: Query) -> str:
-        sources = self.names.project.sources
-        return query.render(
-            lambda it: Binding(_cte(it.name), _alias(it.name, self.names.drafts, sources), False)
+        return query.render(self._bind)
+
+    def _bind(self, reference: Reference) -> Binding:
+        name, drafts = reference.name, self.names.drafts
+        sql, model = _cte(name), drafts[name].model if name in drafts else None
+        if model and reference.arguments and name not in self.mocks:
+            sql = subquery(self._render(model.query))
+        elif reference.arguments or reference.is_looked_up:
+            sql = f"(SELECT * FROM {sql})"
+        return Binding(
+            sql, _alias(name, drafts, self.names.project.sources), False, model.key if model else ()
         )
+
+    def _parameters(self, name: str) -> Mapping[str, str]:
+        return self.names.drafts[name].model.parameters if name in self.names.drafts else {}
 
 
 def _columns_of(mocked: Model | Source) -> Sequence[Column]:

@@ -39,7 +39,7 @@ class StorageReader:
         if "order_by" in self.block.header.values:
             order_by = self._keys("order_by")
         else:
-            order_by = self._default_order() if sorts else ()
+            order_by = self._default_order() if sorts and "refresh" not in self.block.header.values else ()
         partition_by = self.keys.get("partition_by")
         partition_by = partition_by and self._key(partition_by, ("partition_by",))
         sample_by = self.keys.get("sample_by")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import takewhile
 
 from streambuild.catalog import Storage
-from streambuild.compiler.driving import DrivingPath, Level, follow
+from streambuild.compiler.driving import OR_A_SCHEDULE, DrivingPath, Level, follow
 from streambuild.compiler.graph import Model
 from streambuild.compiler.model import ModelDraft
 from streambuild.sql.aggregates import aggregate_base
@@ -58,7 +58,7 @@ def _warn_of_driving_versions(draft: ModelDraft, models: Mapping[str, Model]) ->
             f"`{call.text}` takes in {rows} of `{parent.name}`: "
             f"a table model sees rows as they are inserted, before {family} has merged them."
         )
-        hint = f'Compute it in a `kind view` model that reads __ref("{parent.name}") FINAL.'
+        hint = f'Compute it in a `kind view` model that reads __ref("{parent.name}") FINAL. {OR_A_SCHEDULE}'
         draft.body.file_text.warn(message, call.start, hint)
 
 
@@ -74,7 +74,9 @@ def _warn_of_missing_final(draft: ModelDraft, reference: Reference, storage: Sto
     if before[:1] == ["JOIN"]:
         if {"ANY", "SEMI", "ANTI", "ASOF"}.isdisjoint(takewhile(_JOIN_KINDS.__contains__, before[1:])):
             draft.body.file_text.warn(f"This join gives a row for {until}", written.start, hint)
-    elif draft.model.kind == "view":
+    elif draft.model.dictionary and before[:1] == ["FROM"] and not {"GROUP", "LIMIT"} & {t.key for t in flat}:
+        draft.body.file_text.warn(f"The dictionary picks any one from {until}", written.start, hint)
+    elif draft.model.driving is None:
         top = parse_selects(draft.body.nested)[0]
         path = follow(draft.body.query, top, [read_output(tokens) for tokens in top.outputs if tokens])
         level = _first_to_aggregate(path)

@@ -50,6 +50,8 @@ def _proofs(layout: Layout, model: str, successor: Successor) -> Iterator[Proof 
         return
     # A model that was filled from a parent which merges its rows can be proved only from there.
     reads = live.definition.reads.values() if wanted.from_merged_rows else ()
+    if wanted.schedule and wanted.schedule.appends:
+        return
     if wanted.kept is None:
         yield prove_model(layout, live, successor if wanted.storage else None, lambda _: True, reads)
         return

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from streambuild.catalog import Catalog, Relation
+from streambuild.catalog import Catalog, ModelKind, Relation
 from streambuild.catalog.details import Deployment
 from streambuild.planner.deployments import publish
 from streambuild.planner.layout import Layout
@@ -34,7 +34,7 @@ class DeploymentSummary:
 @dataclass(frozen=True, kw_only=True)
 class Member:
     model: str
-    kind: Literal["table", "view"]
+    kind: ModelKind
     # The stable name, and the relation behind it.
     relation: str
     physical: str
@@ -122,7 +122,7 @@ def _member(layouts: Sequence[Layout], model: str, name: str) -> Member:
     flow: State = "streaming" if all(name in layout.feeds for layout in layouts) else "stopped"
     return Member(
         model=model,
-        kind="view" if is_view else "table",
+        kind=copies[0].definition.kind if copies else "table",
         relation=copies[0].definition.relation if copies else name.rpartition("__")[0],
         physical=name,
         built_by=copies[0].marked.deployment if copies else None,

@@ -9,6 +9,7 @@ from streambuild.executor.journal import read_journal, roll_forward
 from streambuild.executor.operations import perform
 from streambuild.executor.run import Session
 from streambuild.executor.step_run import StepRun
+from streambuild.planner.operations import refreshes
 from streambuild.planner.operations.switches import Sweep
 from streambuild.planner.sources import holds
 from streambuild.planner.steps import Step
@@ -70,6 +71,9 @@ def _reconnect(session: Session, catalog: Catalog) -> None:
     for source in {*held_sources(catalog), *taking_over}:
         if names.feed(source) in catalog.detached:
             session.execute(session.ddl.attach(names.feed(source)))
+    for note in catalog.work:
+        if (view := note.name.partition(f"__{refreshes.STOPPED}__")[2]) in catalog.relations:
+            session.execute(session.ddl.system("START VIEW", view))
     if catalog.version >= holds.FIRST_VERSION_WITH_STOP:
         for source in consumers:
             if source in taking_over or _was_stopped_by_a_run(catalog, source):

@@ -18,6 +18,7 @@ class Entry:
     sql: str
     guard: str | None
     uuid: str | None
+    may_fail: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,8 @@ class Journal:
 def journal_text(client: Client, statements: Sequence[Statement], decides: bool) -> str:
     identities = read_identities(client)
     entries = [
-        [statement.sql, statement.guard, identities.get(statement.guard or "")] for statement in statements
+        [statement.sql, statement.guard, identities.get(statement.guard or ""), statement.may_fail]
+        for statement in statements
     ]
     return json.dumps({"streambuild": FORMAT_VERSION, "decides": decides, "entries": entries})
 
@@ -48,7 +50,11 @@ def read_journal(client: Client, catalog: Catalog) -> Journal | None:
 
 def roll_forward(session: Session, journal: Journal) -> None:
     for entry in journal.entries:
-        if entry.guard is None or read_identities(session.client, entry.guard).get(entry.guard) == entry.uuid:
+        if entry.may_fail:
+            session.execute_or_warn(entry.sql)
+        elif (
+            entry.guard is None or read_identities(session.client, entry.guard).get(entry.guard) == entry.uuid
+        ):
             try:
                 session.execute(entry.sql)
             except ServerError as error:

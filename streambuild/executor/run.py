@@ -72,6 +72,12 @@ class Session:
         with self._blaming_the_halt():
             return send({}) if slow else self.fence.send(send, sql)
 
+    def execute_or_warn(self, sql: str) -> None:
+        try:
+            self.execute(sql)
+        except ServerError as error:
+            self.warn(f"{sql} failed: {error.summary}")
+
     def end(self) -> None:
         with self.shielded(), suppress(StreamBuildError):
             self.lock.release(self.execute)

@@ -15,9 +15,16 @@ from streambuild.sql.stand_ins import with_stand_ins
 
 
 def check_dependents(
-    draft: Draft, replaced: Mapping[str, Sequence[Column]], leaving: Collection[str] = ()
+    draft: Draft,
+    replaced: Mapping[str, Sequence[Column]],
+    leaving: Collection[str] = (),
+    untyped: Mapping[str, str] | None = None,
 ) -> None:
-    """Lists them, and has the server try each against the new columns."""
+    """Lists them, and has the server try each against the new columns.
+
+    `untyped` has a subquery for each view whose columns only the server can tell.
+    """
+    untyped = untyped or {}
     relations = draft.catalog.relations
     for dependent, read in _dependents(draft, replaced, leaving):
         name = f"{dependent.database}.{dependent.name}"
@@ -29,17 +36,17 @@ def check_dependents(
                     "Drop that view first. The build replays the rows that arrive in between.",
                 )
         old = {table: relations[table].columns if table in relations else () for table in read}
-        removed = {column.name for table in read for column in old[table]}
+        removed = {column.name for table in read if table not in untyped for column in old[table]}
         removed -= {column.name for table in read for column in replaced[table]}
         if dependent.select:
             names_removed = any(unquote(token.text) in removed for token in tokenize(dependent.select))
             draft.checks.append(
                 Check(
-                    _describe(draft, dependent, replaced),
+                    _describe(draft, dependent, replaced, untyped),
                     f"The new columns of {', '.join(read)} would break the view {name}",
                     hint="Change or drop that view first, or keep the columns that it reads.",
                     # Not every view can be tried on stand-ins: it may take parameters, or use PREWHERE.
-                    control=None if names_removed else _describe(draft, dependent, old),
+                    control=None if names_removed else _describe(draft, dependent, old, {}),
                 )
             )
 
@@ -63,8 +70,10 @@ def _fills(draft: Draft, dependent: Dependent, table: str) -> bool:
     return any(words[index : index + len(target)] == target for index in range(len(words)))
 
 
-def _describe(draft: Draft, dependent: Dependent, tables: Mapping[str, Sequence[Column]]) -> str:
-    stand_ins = {table: empty_select(columns) for table, columns in tables.items()}
+def _describe(
+    draft: Draft, dependent: Dependent, tables: Mapping[str, Sequence[Column]], untyped: Mapping[str, str]
+) -> str:
+    stand_ins = {table: untyped.get(table) or empty_select(columns) for table, columns in tables.items()}
     select = with_stand_ins(dependent.select, draft.catalog.database, stand_ins)
     return f"DESCRIBE {subquery(select)}"
 
@@ -101,6 +110,8 @@ def _dependents(
                 or (words[index - 1] == "TABLE" and not dependent.select)
             )
         }
+        # A call such as dictGet may name a dictionary in a string.
+        read |= {table for table in tables if f"{catalog.database}.{table}" in words}
         if read:
             yield dependent, sorted(read)
 

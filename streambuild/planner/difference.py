@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from streambuild.catalog import Column, Definition, Relation, Storage
-from streambuild.compiler.graph import Graph, Model
-from streambuild.compiler.listing import refresh_schedule
+from streambuild.compiler.graph import Model
 from streambuild.planner.layout import Layout
 from streambuild.sql.ddl import storage_lines
 from streambuild.sql.edits import same_but_for_outputs
@@ -39,11 +38,11 @@ class ColumnChange:
     @property
     def spelling(self) -> str:
         """Such as `qty UInt8 -> UInt32`."""
-        return f"{self.name} {' -> '.join(filter(None, (self.old_type, self.new_type)))}"
+        return f"{self.name} {' -> '.join(filter(None, (self.old_type, self.new_type)))}".strip()
 
 
-def fingerprint(graph: Graph, model: Model) -> str:
-    return " ".join(filter(None, (model.fingerprint, refresh_schedule(graph, model))))
+def fingerprint(model: Model) -> str:
+    return f"{model.fingerprint} {model.schedule}" if model.schedule else model.fingerprint
 
 
 def seal(table: Relation, view: Relation, database: str, version: tuple[int, int]) -> str:
@@ -65,11 +64,13 @@ def find_difference(layout: Layout, model: Model, live: Relation | None) -> Diff
         return Difference("renamed", f"renamed from {live.marked.name}")
     if built.relation != model.relation:
         return Difference("renamed", f"renamed from {built.relation}")
-    if built.fingerprint != fingerprint(layout.graph, model):
+    if built.fingerprint != fingerprint(model):
         return Difference("edited", _describe_edit(built, model))
     if backfills := pending_backfills(built, model):
         return Difference("edited", f"backfill of {', '.join(backfills)}")
-    damage = None if model.kind == "view" else describe_damage(layout, live)
+    if built.entries and not layout.catalog.has(built.entries):
+        return Difference("damaged", "the view that it loads from is missing")
+    damage = describe_damage(layout, live) if model.storage else None
     return Difference("damaged", damage) if damage else None
 
 
@@ -136,8 +137,12 @@ def sql_diff(old: Definition, query: str, storage: Storage | None) -> tuple[str,
 
 
 def _describe_edit(built: Definition, model: Model) -> str:
-    if (built.storage is None) != (model.storage is None):
+    if built.kind != model.kind:
         return f"now a {model.kind}"
+    if bool(built.schedule) != bool(model.schedule):
+        return "now scheduled" if model.schedule else "now streaming"
+    if built.dictionary != model.dictionary:
+        return "key, layout or lifetime changed"
     if built.fingerprint.startswith(model.fingerprint):
         return "refresh schedule changed"
     if not is_breaking(built, model):

@@ -8,14 +8,20 @@ from streambuild.catalog.details import DistributedDetails
 from streambuild.planner.dependents import refuse_dependents
 from streambuild.planner.draft import Draft
 from streambuild.planner.plan import Action, Change
+from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.steps import StepDraft
 from streambuild.sql import names
-from streambuild.sql.query import subquery
+from streambuild.sql.query import joining_globally
 from streambuild.sql.references import parse_query
 
 
 def plan_distributed(
-    draft: Draft, step: StepDraft, model: str, built: Definition, announce: bool = False
+    draft: Draft,
+    step: StepDraft,
+    model: str,
+    built: Definition,
+    announce: bool = False,
+    closure: Closure | None = None,
 ) -> None:
     """Call once the model's own relation is planned to be in place."""
     cluster, name = draft.graph.settings.cluster, names.distributed(model)
@@ -29,8 +35,8 @@ def plan_distributed(
         create = partial(draft.ddl.create_distributed, local=built.relation, cluster=cluster, mark=mark)
     else:
         # A Distributed table over a view would give each shard's own totals and top ten.
-        select = draft.layout.across_shards(parse_query(built.query), built.reads)
-        select = f"SELECT * FROM {subquery(select)} SETTINGS distributed_product_mode = 'global'"
+        naming, planned = (closure.final, closure.models) if closure else (built.reads.__getitem__, {})
+        select = joining_globally(draft.layout.across_shards(parse_query(built.query), naming, planned))
         create = partial(draft.ddl.create_view, select=select, mark=mark)
     step.switch += draft.put(name, create)
     if announce:

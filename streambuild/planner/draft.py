@@ -97,7 +97,13 @@ class Draft:
                 if live.mark
                 else "was not created by this project"
             )
-            kind = "view" if live.is_view else f"{live.engine} table"
+            kind = (
+                "dictionary"
+                if live.engine == "Dictionary"
+                else "view"
+                if live.is_view
+                else f"{live.engine} table"
+            )
             rows = f" It holds {live.rows:,} rows." if live.rows else ""
             self.gates.append(Gate("take_over", name, f"This {kind} {maker}.{rows}"))
             self.protect(relations=[live])
@@ -208,7 +214,12 @@ def assemble(command: str, drafts: Sequence[Draft], deployment_id: str | None = 
 def _write_stage(drafts: Sequence[Draft], stage: Sequence[StepDraft]) -> Iterator[Step]:
     deciding = next((step for step in reversed(stage) if step.switch), None)
     for draft, step in zip(drafts, stage, strict=True):
-        operations = write_protocol(step, draft.ddl, draft.work(names.JOURNAL), step is deciding)
+        has_dictionaries = any(draft.catalog.marked("entries")) or any(
+            change.kind == "dictionary" for change in draft.changes
+        )
+        operations = write_protocol(
+            step, draft.ddl, draft.work(names.JOURNAL), step is deciding, has_dictionaries
+        )
         yield Step(
             step.title,
             tuple(operation for operation in operations if len(stage) > 1 or not isinstance(operation, Meet)),

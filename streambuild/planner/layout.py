@@ -1,6 +1,6 @@
 """Where a project's models and sources are in one catalog, and how queries read them there."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -177,7 +177,7 @@ class Layout:
             problem = "is disabled" if name in self.graph.disabled else "is not in the project"
             kind = "source" if reference.function == "source" else "model"
             raise StreamBuildError(f"The {kind} `{name}` {problem}.", did_you_mean(name, known))
-        source, model = self.graph.sources.get(name), self.graph.models.get(name)
+        source = self.graph.sources.get(name)
         live = source.relation if source else self.live[name].name if name in self.live else ""
         relation = overrides[name] if overrides and name in overrides else live
         if not (overrides and name in overrides) and not self.catalog.has(live):
@@ -192,18 +192,37 @@ class Layout:
             raise StreamBuildError(
                 f"`{name}` has not been built in {self.catalog.database}.", "Run `streambuild build`."
             )
-        if model and self.graph.settings.cluster and self.is_sharded(name):
-            found = self.catalog.relations.get(relation)
-            built = found.mark.definition if found and found.mark else None
-            if not (built or model).storage:
-                query = parse_query(built.query) if built else model.query
-                select = self.across_shards(query, built.reads if built else overrides or {})
-                return Binding(subquery(select), model.relation, final=False)
-        return self._bind_relation(reference, relation)
+        given = overrides or {}
+        return self._bind_whole(
+            reference, relation, lambda read: given.get(read) or self._relation_of(read), ()
+        )
 
-    def across_shards(self, view: Query, reads: Mapping[str, str]) -> str:
-        """A view model's query over the rows of all shards together. `reads` names its inputs' relations."""
-        return view.render(lambda reference: self._bind_relation(reference, reads[reference.name]))
+    def _relation_of(self, name: str) -> str:
+        source = self.graph.sources.get(name)
+        return source.relation if source else self.live[name].name
+
+    def across_shards(self, query: Query, naming: Callable[[str], str], planned: Container[str] = ()) -> str:
+        """A query over the rows of all shards together. `naming` gives the relation of each input.
+
+        The models in `planned` count as they are written, and not as they were built.
+        """
+        return query.render(lambda read: self._bind_whole(read, naming(read.name), naming, planned))
+
+    def _bind_whole(
+        self, reference: Reference, relation: str, naming: Callable[[str], str], planned: Container[str]
+    ) -> Binding:
+        """On one shard a view gives only that shard's totals, so its query takes its place."""
+        name, found = reference.name, self.catalog.relations.get(relation)
+        model, built = self.graph.models.get(name), found.built if found and name not in planned else None
+        if self.graph.settings.cluster and self.is_sharded(name):
+            if built and built.kind == "view":
+                select = self.across_shards(parse_query(built.query), built.reads.__getitem__)
+                return Binding(subquery(select), built.relation, final=False)
+            if model and not built and model.kind == "view":
+                return Binding(
+                    subquery(self.across_shards(model.query, naming, planned)), model.relation, final=False
+                )
+        return self._bind_relation(reference, relation)
 
     def _bind_relation(self, reference: Reference, relation: str) -> Binding:
         source, model = self.graph.sources.get(reference.name), self.graph.models.get(reference.name)
@@ -217,7 +236,7 @@ class Layout:
         return Binding(table, model.relation if model else relation)
 
     def is_sharded(self, name: str) -> bool:
-        """Files and PostgreSQL tables are copied to each shard whole; streams are split."""
+        """Streams are split. Each shard has the whole of a file, a scheduled model or a dictionary."""
         return name in self._streamed
 
     @cached_property
@@ -231,13 +250,15 @@ class Layout:
         )
         streams |= {found.marked.name for found in entrances} - sources.keys() - models.keys()
         origins: dict[str, Iterable[str | None]] = {
-            found.marked.name: [found.definition.source]
-            if found.definition.storage
-            else found.definition.reads
+            found.marked.name: found.definition.reads
+            if found.definition.kind == "view"
+            else [found.definition.source]
             for found in self.catalog.marked("model", self.project)
             if found.marked.name not in sources
         }
-        origins |= {name: [model.source] if model.storage else model.inputs for name, model in models.items()}
+        origins |= {
+            name: model.inputs if model.kind == "view" else [model.source] for name, model in models.items()
+        }
         followers: dict[str, list[str]] = {}
         for name, inputs in origins.items():
             for origin in filter(None, inputs):

@@ -28,7 +28,7 @@ KEEP_OR_LOSE = (
 @dataclass(frozen=True, kw_only=True)
 class Change:
     action: Action
-    kind: Literal["source", "table", "view", "deployment", "repair"]
+    kind: Literal["source", "table", "view", "dictionary", "deployment", "repair"]
     name: str
     relation: str
     reason: str
@@ -98,6 +98,8 @@ class Check:
     with_secrets: Callable[[Reveal], str] | None = None
     # If the server rejects this as well, the failure of `sql` shows nothing.
     control: str | None = None
+    # If set, the names of the only errors that count.
+    only_errors: frozenset[str] | None = None
 
 
 @dataclass(frozen=True)

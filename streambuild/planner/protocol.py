@@ -21,7 +21,9 @@ from streambuild.sql.ddl import Ddl
 _JOURNAL_STORAGE = Storage(settings={"fsync_after_insert": 1, "fsync_part_directory": 1})
 
 
-def write_protocol(step: StepDraft, ddl: Ddl, journal: str, decides: bool) -> Iterator[Operation]:
+def write_protocol(
+    step: StepDraft, ddl: Ddl, journal: str, decides: bool, has_dictionaries: bool
+) -> Iterator[Operation]:
     """The operations of one step on one shard. `decides` is true on the last shard that has a switch."""
     # 1. Make the new tables, and the scaffolding around them, beside the live ones.
     yield from step.prepare
@@ -64,7 +66,8 @@ def write_protocol(step: StepDraft, ddl: Ddl, journal: str, decides: bool) -> It
 
     # 5. Write the switch down. The deciding shard does so last, and that commits the step everywhere.
     insert = Deferred("the switch", lambda text: f"INSERT INTO {ddl.name(journal)} VALUES ({text})")
-    commit = [Commit(switch=tuple(step.switch), insert=insert, decides=decides)] if step.switch else []
+    journalled = (*step.switch, *step.after_release)
+    commit = [Commit(switch=journalled, insert=insert, decides=decides)] if step.switch else []
     yield from [Meet(), *commit] if decides else [*commit, Meet()]
     yield Meet()
 
@@ -72,5 +75,8 @@ def write_protocol(step: StepDraft, ddl: Ddl, journal: str, decides: bool) -> It
     yield Switch(tuple(step.switch))
     yield from (hold.release() for hold in step.holds.values())
     yield Meet()
+    yield from step.after_release
     links = [operation for operation in step.fill if isinstance(operation, Link)]
-    yield Sweep(tuple(name for link in links for name in (link.input.snapshot or "", link.shadow)))
+    yield Sweep(
+        tuple(name for link in links for name in (link.input.snapshot or "", link.shadow)), has_dictionaries
+    )

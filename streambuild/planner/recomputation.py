@@ -263,7 +263,9 @@ def recomputations(
     built = table.definition
     source = layout.graph.sources.get(built.source or "")
     if built.storage is None:
-        raise CannotJudge("a view holds no rows")
+        raise CannotJudge(f"a {built.kind} holds no rows" + " of its own" * bool(built.dictionary))
+    if built.schedule and built.source is None:
+        raise CannotJudge("it is scheduled, so it shows its inputs as they were at a refresh")
     if source is None:
         raise CannotJudge(f"its source {built.source} is no longer in the project")
     if not isinstance(source, StreamSource):

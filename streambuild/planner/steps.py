@@ -37,6 +37,8 @@ class StepDraft:
     in_last_hold: list[Operation] = field(default_factory=list)
     # Journalled, so that a later run finishes what a killed one began.
     switch: list[Statement] = field(default_factory=list)
+    # Journalled too, but sent once the rows flow again. Each may fail.
+    after_release: list[Statement] = field(default_factory=list)
     # The sources to hold for their split and for the switch.
     holds: dict[str, SourceHold] = field(default_factory=dict)
     # Those that are Kafka sources, with their consumer group.

@@ -116,6 +116,13 @@ def duration(value: Any) -> int:
     return seconds
 
 
+def interval(value: Any) -> str:
+    pattern = r"(?:EVERY\s+)?([1-9][0-9]{0,5})\s+(SECOND|MINUTE|HOUR|DAY|WEEK|MONTH|YEAR)S?"
+    if not (match := re.fullmatch(pattern, text(value).upper())):
+        raise Invalid("must be an interval", "Write a number and a unit, such as `5 MINUTE` or `1 HOUR`.")
+    return f"{match[1]} {match[2]}"
+
+
 def lifetime(value: Any) -> int:
     if not (seconds := duration(value)):
         raise Invalid("must be above zero", "Rows would expire at once. To keep them all, use `false`.")

@@ -21,6 +21,11 @@ def is_nullable(type_text: str) -> bool:
     return type_text.removeprefix("LowCardinality(").startswith("Nullable(")
 
 
+def without_low_cardinality(type_text: str) -> str:
+    inner = type_text.removeprefix("LowCardinality(")
+    return type_text if inner == type_text else inner[:-1]
+
+
 def is_number(type_text: str) -> bool:
     return _NUMBER.fullmatch(base_type(type_text)) is not None
 

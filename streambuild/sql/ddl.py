@@ -1,11 +1,13 @@
 """Statements that create, change and drop relations in one database."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from streambuild.catalog import Column, Mark, Relation, Storage
+from streambuild.catalog import Column, Dictionary, Mark, Relation, Schedule, Storage
+from streambuild.sql.column_types import without_low_cardinality
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import Scalar, identifier, literal
+from streambuild.sql.secrets import LOGIN, Reveal, hidden
 from streambuild.sql.snapshots import snapshot_engine
 
 
@@ -137,19 +139,48 @@ class Ddl:
         return f"{head}\n{snapshot_engine(of)}\nCOMMENT 'snapshot'"
 
     def create_feed(
-        self, name: str, target: str, select: str, mark: Mark | None = None, refresh: str | None = None
+        self,
+        name: str,
+        target: str,
+        select: str,
+        mark: Mark | None = None,
+        schedule: Schedule | None = None,
+        after: Iterable[str] = (),
     ) -> str:
         """Creates a materialized view that writes to `target`.
 
-        With `refresh`, such as `EVERY 5 MINUTE APPEND`, the view runs on that schedule, and does not run at
-        once.
+        With a schedule, the view does not run at once, and each refresh waits for the views in `after`.
         """
-        flow = f"REFRESH {refresh} TO {self.name(target)} EMPTY" if refresh else f"TO {self.name(target)}"
+        flow = f"TO {self.name(target)}"
+        if schedule:
+            order = f" DEPENDS ON {views}" if (views := ", ".join(map(self.name, after))) else ""
+            flow = f"REFRESH EVERY {schedule.interval}{order}{' APPEND' * schedule.appends} {flow} EMPTY"
         head = f"CREATE MATERIALIZED VIEW IF NOT EXISTS {self.name(name)}\n{flow}"
         return f"{head}\nAS {subquery(select)}{_comment(mark)}"
 
     def create_view(self, name: str, select: str, mark: Mark | None = None) -> str:
         return f"CREATE OR REPLACE VIEW {self.name(name)}\nAS {subquery(select)}{_comment(mark)}"
+
+    def create_dictionary(
+        self,
+        name: str,
+        columns: Sequence[Column],
+        dictionary: Dictionary,
+        entries: str,
+        mark: Mark | None = None,
+        reveal: Reveal = hidden,
+    ) -> str:
+        """The server logs in to itself to load a dictionary, as `default` unless it is given a user."""
+        attributes = (Column(column.name, without_low_cardinality(column.type)) for column in columns)
+        user, password = (literal(reveal(LOGIN, key)) for key in ("username", "password"))
+        query = literal(f"SELECT {column_list(column.name for column in columns)} FROM {self.name(entries)}")
+        return (
+            f"CREATE DICTIONARY {self.name(name)}\n({structure(attributes)})\n"
+            f"PRIMARY KEY {column_list(dictionary.key)}\n"
+            f"SOURCE(CLICKHOUSE(USER {user} PASSWORD {password} QUERY {query}))\n"
+            f"LAYOUT({dictionary.layout.upper()}())\n"
+            f"LIFETIME(MIN {dictionary.lifetime} MAX {dictionary.lifetime}){_comment(mark)}"
+        )
 
     def create_record(self, name: str, mark: Mark, replace: bool = True) -> str:
         """A relation that exists only to carry its mark."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from streambuild.catalog import Column
+from streambuild.catalog import Column, are_typed
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import identifier, literal
 
@@ -17,7 +17,7 @@ def with_columns(
 
     `read_from` names another column to read one from, and `default_types` another type for its default.
     """
-    if not columns:
+    if not (columns and are_typed(columns)):
         return rows
     outputs, defaults = [], []
     for column in columns:

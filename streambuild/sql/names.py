@@ -6,6 +6,7 @@ import time
 from streambuild.catalog import WORK_PREFIX, Mark
 
 LOCK = "_streambuild_lock"
+ENTRIES_PREFIX = "_streambuild_entries_"
 RUNS = "_streambuild_runs"
 # The `purpose` that `work` is given for a journal.
 JOURNAL = "journal"
@@ -49,6 +50,11 @@ def progress(source: str) -> str:
 
 def removals(source: str) -> str:
     return f"_streambuild_removals__{source}"
+
+
+def entries(model: str, run_id: str) -> str:
+    """The view that a dictionary loads from. Each build of the dictionary has its own."""
+    return f"{ENTRIES_PREFIX}{run_id.partition('_')[2]}__{model}"
 
 
 def distributed(model: str) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
+from streambuild.sql.dictionary_calls import inline_call
+from streambuild.sql.parameters import read_arguments, with_arguments
 from streambuild.sql.quoting import identifier
 
 RefType: TypeAlias = Literal["reference", "mutable"]
@@ -11,7 +13,7 @@ RefType: TypeAlias = Literal["reference", "mutable"]
 
 @dataclass(frozen=True)
 class Reference:
-    """One `__ref(...)` or `__source(...)` call. Its span includes the alias and FINAL that follow it."""
+    """One `__ref(...)` or `__source(...)` call. Its span includes the arguments, alias and FINAL after it."""
 
     function: Literal["ref", "source"]
     name: str
@@ -23,6 +25,10 @@ class Reference:
     final: bool = False
     # False where no alias may follow, as in `x IN __ref("m")`.
     in_from: bool = True
+    # For a view that takes parameters, with the brackets: `(day = today())`.
+    arguments: str = ""
+    # It names the dictionary of a call such as `dictGet`.
+    is_looked_up: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,6 +40,8 @@ class Binding:
     alias: str
     # Whether to read with FINAL. None keeps the author's choice.
     final: bool | None = None
+    # The key of the dictionary that a subquery stands in for.
+    key: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -50,20 +58,36 @@ class Query:
 
     def render(self, bind: Callable[[Reference], Binding]) -> str:
         pieces = []
+        stand_ins: dict[str, Binding] = {}
         position = 0
         for reference in self.references:
             binding = bind(reference)
-            pieces += [self.text[position : reference.start], binding.sql]
+            sql, is_subquery = binding.sql, binding.sql.startswith("(")
+            if reference.is_looked_up and is_subquery:
+                stand_ins[sql := f"_streambuild_dictionary_{reference.start}"] = binding
+            elif given := reference.arguments:
+                sql = with_arguments(sql, read_arguments(given)) if is_subquery else sql + given
+            pieces += [self.text[position : reference.start], sql]
             if reference.in_from:
                 pieces.append(f" AS {reference.alias or identifier(binding.alias)}")
                 if reference.final if binding.final is None else binding.final:
                     pieces.append(" FINAL")
             # Keeps the author's line numbers when a call spans several lines.
-            pieces.append("\n" * self.text.count("\n", reference.start, reference.end))
+            breaks = self.text.count("\n", reference.start, reference.end) - reference.arguments.count("\n")
+            pieces.append("\n" * breaks)
             position = reference.end
-        return "".join([*pieces, self.text[position:]])
+        rendered = "".join([*pieces, self.text[position:]])
+        # Inner calls first, since a rewritten call repeats its arguments.
+        for placeholder, binding in reversed(stand_ins.items()):
+            rendered = inline_call(rendered, placeholder, binding.sql, binding.key)
+        return rendered
 
 
 def subquery(select: str) -> str:
     # The line break ends a trailing comment.
     return f"(\n{select}\n)"
+
+
+def joining_globally(select: str) -> str:
+    """For a query that reads several shards: each join and IN sees the rows of all of them."""
+    return f"SELECT * FROM {subquery(select)} SETTINGS distributed_product_mode = 'global'"

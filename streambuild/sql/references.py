@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from streambuild.errors import did_you_mean
+from streambuild.sql import dictionary_calls
 from streambuild.sql.lexer import SqlSyntaxError, Token, key_at, tokenize, words
 from streambuild.sql.query import Query, Reference, RefType
 from streambuild.sql.quoting import unquote
@@ -32,26 +33,62 @@ def query_of(text: str, tokens: list[Token]) -> Query:
     while tokens and tokens[-1].key == ";":
         text = text[: tokens.pop().start]
     references = [
-        _reference(tokens, index)
+        _reference(text, tokens, index)
         for index, token in enumerate(tokens)
         if token.key in _FUNCTIONS and key_at(tokens, index + 1) == "("
     ]
     return Query(text.rstrip(), tuple(references))
 
 
-def _reference(tokens: Sequence[Token], index: int) -> Reference:
+def _reference(text: str, tokens: Sequence[Token], index: int) -> Reference:
     call = tokens[index]
     function = _FUNCTIONS[call.key]
     name, ref_type, last = _arguments(tokens, index)
+    if _is_looked_up(tokens, index):
+        return Reference(
+            function,
+            name,
+            ref_type or "reference",
+            call.start,
+            tokens[last].end,
+            in_from=False,
+            is_looked_up=True,
+        )
     in_from = _stands_for_a_table(tokens, index)
-    alias = None
+    alias, arguments = None, ""
+    if in_from and key_at(tokens, last + 1) == "(":
+        start, last = tokens[last + 1].start, _closer(tokens, last + 1)
+        arguments = text[start : tokens[last].end]
     if in_from:
         explicit = key_at(tokens, last + 1) == "AS"
         at = last + 1 + explicit
         if at < len(tokens) and tokens[at].is_name and (explicit or tokens[at].key not in NOT_AN_ALIAS):
             alias, last = tokens[at].text, at
     final = in_from and key_at(tokens, last + 1) == "FINAL"
-    return Reference(function, name, ref_type, call.start, tokens[last + final].end, alias, final, in_from)
+    end = tokens[last + final].end
+    return Reference(function, name, ref_type, call.start, end, alias, final, in_from, arguments)
+
+
+def _is_looked_up(tokens: Sequence[Token], index: int) -> bool:
+    if key_at(tokens, index - 1) != "(" or not key_at(tokens, index - 2).startswith("DICT"):
+        return False
+    caller = tokens[index - 2]
+    if not dictionary_calls.FUNCTION.fullmatch(caller.text):
+        hint = 'Use dictGet, dictGetOrDefault, dictGetOrNull or dictHas, or read it with FROM __ref("name").'
+        raise SqlSyntaxError(f"`{caller.text}` cannot take a reference.", caller.start, hint)
+    return True
+
+
+def _closer(tokens: Sequence[Token], opener: int) -> int:
+    depth = 0
+    for at in range(opener, len(tokens)):
+        if tokens[at].key in _FUNCTIONS:
+            hint = "Give a constant, or a parameter of this view."
+            raise SqlSyntaxError("The arguments of a view cannot hold a reference.", tokens[at].start, hint)
+        depth += (tokens[at].key == "(") - (tokens[at].key == ")")
+        if not depth:
+            return at
+    raise SqlSyntaxError("This `(` is never closed.", tokens[opener].start)
 
 
 def _arguments(tokens: Sequence[Token], index: int) -> tuple[str, RefType | None, int]:

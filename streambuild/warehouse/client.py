@@ -12,7 +12,7 @@ from streambuild.errors import StreamBuildError
 from streambuild.project.settings import Connection
 from streambuild.sql.ddl import Ddl
 from streambuild.sql.quoting import Scalar, literal
-from streambuild.sql.secrets import hidden
+from streambuild.sql.secrets import LOGIN, hidden
 from streambuild.warehouse import inherited
 
 Row: TypeAlias = dict[str, Any]
@@ -156,7 +156,7 @@ class Client:
         self._secrets |= secrets
 
     def reveal(self, source: str, key: str) -> str:
-        return self._secrets[hidden(source, key)]
+        return getattr(self.connection, key) if source == LOGIN else self._secrets[hidden(source, key)]
 
     def rows(self, sql: str, settings: Settings | None = None, query_id: str | None = None) -> list[Row]:
         body = self.raw(sql, "JSONEachRow", settings, query_id)

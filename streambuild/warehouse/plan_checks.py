@@ -27,6 +27,7 @@ def run_checks(client: Client, checks: Sequence[Check]) -> list[Diagnostic]:
             client.execute(check.with_secrets(client.reveal) if check.with_secrets else check.sql)
         except ServerError as error:
             is_telling = not (check.control and attempt(replace(check, sql=check.control, control=None)))
+            is_telling = is_telling and (check.only_errors is None or error.name in check.only_errors)
             if is_telling and error.name not in _NOT_ALLOWED:
                 place = (check.subject, check.file, check.line, check.authored)
                 if found := place_syntax_error(error, check.sql, *place):

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from streambuild.catalog import Storage
+from streambuild.catalog import Storage, are_typed
 from streambuild.compiler.graph import Model
 from streambuild.errors import Diagnostic, did_you_mean
 from streambuild.sql import names
 from streambuild.sql.ddl import temporary_table
 from streambuild.sql.engines import keeps_rows_inside
 from streambuild.sql.lexer import flatten, key_at, nest, tokenize, words
+from streambuild.sql.parameters import CERTAIN_ERRORS, with_made_up_arguments
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import unquote
 from streambuild.warehouse.blame import blame, blame_query
@@ -41,6 +42,8 @@ class EmptyBuild:
 
         It stands in for a view, or for a table that could not be created. Returns False if a type is wrong.
         """
+        if not are_typed(model.columns) or model.parameters:
+            return True
         create = self.ddl.create_table(model.relation, model.columns, Storage("Memory"))
         error = self.attempt(create)
         return error is None or error.name == "TABLE_ALREADY_EXISTS"
@@ -65,9 +68,10 @@ class EmptyBuild:
 
     def check_query(self, model: Model, select: str, *, has_table: bool) -> list[Diagnostic]:
         """Checks the query alone, and then in a materialized view, which allows less."""
-        errors = list(self.mistakes_in(select))
+        errors = list(self.mistakes_in(with_made_up_arguments(select)))
+        errors = [error for error in errors if not model.parameters or error.name in CERTAIN_ERRORS]
         if not errors and model.storage:
-            if not has_table:
+            if not has_table or model.schedule:
                 return self.check_types(model)
             create = self.ddl.create_feed(names.feed(model.name), model.relation, select)
             errors += filter(None, [self.attempt(create)])

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
-from streambuild.catalog import Catalog
+from streambuild.catalog import Catalog, are_typed
 from streambuild.checks.audits import diagnose_audit
 from streambuild.checks.compile_check.empty_build import EmptyBuild, NeedsTarget
 from streambuild.checks.source_kinds import checks_of
@@ -13,6 +13,7 @@ from streambuild.compiler.graph import Audit, Graph, Model
 from streambuild.errors import Diagnostic, StreamBuildError
 from streambuild.planner.layout import Layout
 from streambuild.project.sources import Source
+from streambuild.sql.ddl import empty_select
 from streambuild.sql.query import Binding, Query, Reference, subquery
 from streambuild.sql.quoting import identifier
 from streambuild.warehouse.client import Client
@@ -114,7 +115,12 @@ class _Checker:
                 raise NeedsTarget(self.unknown[reference.name])
             if source := self.graph.sources.get(reference.name):
                 return self.layout.bind_source(source, self.build.ddl.name(source.relation))
-            relation = self.graph.models[reference.name].relation
+            model = self.graph.models[reference.name]
+            relation = model.relation
+            if model.parameters or not are_typed(model.columns):
+                return Binding(subquery(self._render(model.query)), relation, final=False)
+            if reference.is_looked_up:
+                return Binding(empty_select(model.columns), relation, key=model.key)
             final = False if reference.name in self.stood_in else None
             return Binding(self.build.ddl.name(relation), relation, final)
 

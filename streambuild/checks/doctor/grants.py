@@ -57,6 +57,14 @@ def _needed(client: Client, graph: Graph) -> Iterator[Grant]:
     for source in sources:
         tables |= source.system_tables
         engines.update(source.engines)
+    if any(model.schedule for model in graph.models.values()):
+        tables["view_refreshes"] = "to see refreshes"
+        yield Grant(f"SYSTEM VIEWS ON {database}", "to run and stop refreshes")
+    if any(model.dictionary for model in graph.models.values()):
+        tables["dictionaries"] = "to see whether dictionaries load"
+        for privilege in ("CREATE DICTIONARY", "DROP DICTIONARY", "dictGet"):
+            yield Grant(f"{privilege} ON {database}", "to build and read dictionaries")
+        yield Grant("SYSTEM RELOAD DICTIONARY ON *.*", "to load dictionaries")
     if database_engine == "Replicated":
         tables["replicas"] = "to count a table's replicas"
         engines |= {f"Replicated{name}" for name in engines}

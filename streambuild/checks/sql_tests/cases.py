@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from streambuild.errors import StreamBuildError, did_you_mean
-from streambuild.sql.column_types import base_type, is_nullable, is_number
+from streambuild.sql.column_types import base_type, is_nullable, is_number, without_low_cardinality
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import identifier, literal
 from streambuild.warehouse.client import READ_ONLY, Client
@@ -73,7 +73,7 @@ def _converted(value: str, given: str, wanted: str) -> str:
         # The float 0.29 is a little less than that, and would be cut to 0.28.
         value = f"toString({value})"
     if is_nullable(given) and not is_nullable(wanted) and base_type(wanted) not in ("Array", "Map", "Tuple"):
-        wanted = f"Nullable({re.sub(r'^LowCardinality[(](.*)[)]$', lambda inner: inner[1], wanted)})"
+        wanted = f"Nullable({without_low_cardinality(wanted)})"
     return f"CAST({value}, {literal(wanted)})"
 
 

@@ -4,20 +4,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from streambuild.catalog import ModelKind
 from streambuild.catalog.definition import Kept
 from streambuild.catalog.problems import Problem
-from streambuild.checks.readings import Refresh
 from streambuild.checks.shards import Health, Shard, health_of
 from streambuild.checks.status.sources import SourceStatus
 from streambuild.planner.difference import find_difference
 from streambuild.planner.upkeep.breakage import find_breakage
+from streambuild.warehouse.refreshes import Refresh, read_loads, read_refreshes
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelStatus:
     name: str
     pipeline: str
-    kind: Literal["table", "view"]
+    kind: ModelKind
     # The name that readers use.
     relation: str
     # `staged`: built, but not yet promoted. `removed`: live, but no longer in the project.
@@ -34,13 +35,13 @@ class ModelStatus:
     drift: str | None = None
     # Set if it keeps rows that its present query may not have made.
     kept_rows: str | None = None
+    # Of a scheduled model, or a dictionary's loads.
     refresh: Refresh | None = None
     problems: tuple[Problem, ...] = ()
 
 
-def model_statuses(
-    shards: Sequence[Shard], sources: Sequence[SourceStatus], refreshes: Sequence[Mapping[str, Refresh]]
-) -> Iterator[ModelStatus]:
+def model_statuses(shards: Sequence[Shard], sources: Sequence[SourceStatus]) -> Iterator[ModelStatus]:
+    refreshes = [_read_refreshes(shard) for shard in shards]
     problems: dict[str, list[Problem]] = {}
     for shard in shards:
         for finding in () if shard.is_busy else find_breakage(shard.layout):
@@ -81,7 +82,7 @@ def _measure(name: str, shards: Sequence[Shard]) -> ModelStatus:
     status = ModelStatus(
         name=name,
         pipeline=model.pipeline if model else built.pipeline,
-        kind="table" if built.storage else "view",
+        kind=built.kind,
         relation=built.relation,
         state="current" if model else "disabled" if name in layout.graph.disabled else "removed",
         rows=sum(table.rows or 0 for table in counted) if built.storage else None,
@@ -117,17 +118,31 @@ def _kept_rows(kept: Kept | None) -> str | None:
     return f"Its present query made the rows {kept.describe()}. The others were kept."
 
 
+def _read_refreshes(shard: Shard) -> dict[str, Refresh]:
+    built = [table.definition for table in shard.layout.live.values()]
+    refreshes = read_refreshes(shard.client) if any(each.schedule for each in built) else {}
+    return refreshes | (read_loads(shard.client) if any(each.dictionary for each in built) else {})
+
+
 def _with_refresh(
     status: ModelStatus, shards: Sequence[Shard], refreshes: Sequence[Mapping[str, Refresh]]
 ) -> ModelStatus:
     found, problems = [], list(status.problems)
     for shard, by_view in zip(shards, refreshes, strict=True):
         table = shard.layout.live.get(status.name)
-        view = shard.layout.feeds.get(table.name) if table else None
+        view = shard.layout.feeds.get(table.name, table) if table else None
         if table and view and (refresh := by_view.get(view.name)):
             # Until the first scheduled refresh, the build that filled the table counts as the last success.
             found.append(replace(refresh, last_success=refresh.last_success or table.definition.built_at))
-            if refresh.error:
+            if refresh.error and table.definition.dictionary:
+                hint = f"If the login has changed, run `streambuild build --select {status.name}`."
+                problems.append(
+                    Problem("error", f"Its last load failed: {refresh.error}", hint, shard.number)
+                )
+            elif refresh.is_stranded and not shard.is_busy:
+                message = "It is not refreshed, because the view of a scheduled model that it reads is gone."
+                problems.append(Problem("error", message, "Run `streambuild build --changed`.", shard.number))
+            elif refresh.error:
                 problems.append(
                     Problem("error", f"Its last refresh failed: {refresh.error}", None, shard.number)
                 )

@@ -1,18 +1,15 @@
 """Reports whether sources are flowing and models match the project, on every shard. It writes nothing."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from streambuild.catalog.problems import Problem
 from streambuild.checks.brokers import asking_brokers
-from streambuild.checks.readings import ConsumerError, read_consumer_errors, read_refreshes
+from streambuild.checks.readings import ConsumerError, read_consumer_errors
 from streambuild.checks.shards import Health, Shard, health_of, reach_shards
 from streambuild.checks.status.models import ModelStatus, model_statuses
 from streambuild.checks.status.sources import SourceStatus, source_status
-from streambuild.errors import StreamBuildError
-from streambuild.project.sources import PostgresSource
 from streambuild.warehouse.broker_threads import read_thread_shortage
 from streambuild.warehouse.client import ServerError
 from streambuild.workspace import Workspace
@@ -44,13 +41,12 @@ def read_status(workspace: Workspace) -> Status:
     graph = workspace.graph
     shards, problems = reach_shards(workspace)
     with asking_brokers(shards[0]) as offsets_of:
-        _hide_passwords(workspace)
+        workspace.hide_passwords()
         errors = [_consumer_errors(shard, problems) for shard in shards]
-        refreshes = [read_refreshes(shard.client) for shard in shards]
         sources = tuple(
             source_status(source, shards, errors, offsets_of) for source in graph.sources.values()
         )
-    models = tuple(model_statuses(shards, sources, refreshes))
+    models = tuple(model_statuses(shards, sources))
     problems += [*_leftovers(shards), *_thread_shortages(shards)]
     if graph.errors:
         message = "The project does not compile, so its models are not compared with the live ones."
@@ -68,13 +64,6 @@ def read_status(workspace: Workspace) -> Status:
         sources=sources,
         models=models,
     )
-
-
-def _hide_passwords(workspace: Workspace) -> None:
-    """Gives the clients the PostgreSQL passwords, to hide them in the server's stored errors."""
-    for name in workspace.graph.sources_of(PostgresSource):
-        with suppress(StreamBuildError):
-            workspace.read_secrets([name])
 
 
 def _consumer_errors(shard: Shard, problems: list[Problem]) -> dict[str, list[ConsumerError]]:

@@ -169,8 +169,8 @@ def _disturbance(before: Shard, after: Shard, name: str) -> str | None:
     """Says what else may have caused a difference, such as a build that ran during the comparison."""
     graph = before.layout.graph
     source = graph.sources[before.layout.live[name].definition.source or ""]
-    tables = {name: table.uuid for name, table in before.layout.live.items()}
-    now = {name: table.uuid for name, table in after.layout.live.items()}
+    tables = {name: table.identity for name, table in before.layout.live.items()}
+    now = {name: table.identity for name, table in after.layout.live.items()}
     if any(tables.get(model) != now.get(model) for model in graph.upstream([name])):
         return "it was rebuilt meanwhile; verify it again"
     if before.is_busy or after.is_busy:

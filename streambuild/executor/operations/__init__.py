@@ -10,6 +10,7 @@ from streambuild.executor.operations import (  # noqa: F401
     links,
     loads,
     proofs,
+    refreshes,
     removals,
     replays,
     retries,

@@ -21,4 +21,7 @@ def perform_all(operations: Iterable[Operation], run: StepRun) -> None:
 def send(statement: Statement, run: StepRun) -> None:
     sql = statement.with_secrets(run.client.reveal) if statement.with_secrets else statement.sql
     with run.blaming(statement.file):
-        run.session.execute(sql, slow=statement.slow)
+        if statement.may_fail:
+            run.session.execute_or_warn(sql)
+        else:
+            run.session.execute(sql, slow=statement.slow)

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
-from streambuild.catalog import Catalog, Mark, Relation
+from streambuild.catalog import Catalog, Mark, Relation, are_typed
 from streambuild.catalog.details import Deployment, StableDetails
 from streambuild.compiler.graph import Graph
 from streambuild.errors import StreamBuildError
@@ -15,9 +16,11 @@ from streambuild.planner.layout import Layout
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change, Gate, Plan
 from streambuild.planner.rebuild.moves import direct_tables, leave_direct
+from streambuild.planner.refreshes import reload
 from streambuild.planner.steps import StepDraft
 from streambuild.planner.upkeep.removal import drop_models, fronts_of
 from streambuild.sql import names
+from streambuild.sql.parameters import passed_on
 
 _RESTAGE = "Run `streambuild build` to stage it anew."
 
@@ -100,6 +103,8 @@ def missing_parts(layout: Layout, deployment: Deployment) -> list[str]:
         relation = layout.catalog.relations.get(name)
         if relation is None or relation.mark is None:
             missing.append(name)
+        elif (entries := relation.definition.entries) and not layout.catalog.has(entries):
+            missing.append(entries)
         elif relation.definition.storage and name not in layout.feeds and name not in shared:
             missing.append(names.feed(model, relation.mark.deployment))
     return missing
@@ -158,7 +163,19 @@ def conflicts(layout: Layout, deployment: Deployment) -> Iterator[str]:
 def stable_select(draft: Draft, table: Relation) -> str:
     # FINAL on a view is ignored without a word, so the view applies it for its readers.
     storage = table.definition.storage
-    return f"SELECT * FROM {draft.ddl.name(table.name)}{' FINAL' if storage and storage.collapses else ''}"
+    rows = draft.ddl.name(table.name) + passed_on(table.definition.query)
+    return f"SELECT * FROM {rows}{' FINAL' if storage and storage.collapses else ''}"
+
+
+def _stable_front(draft: Draft, work: str, table: Relation, mark: Mark) -> list[Statement]:
+    built = table.definition
+    dictionary, entries = built.dictionary, built.entries
+    if not (dictionary and entries):
+        create = Statement(draft.ddl.create_view(work, stable_select(draft, table), mark))
+        return [create, *draft.describe_columns(work, built.comments or {})]
+    # dictGet cannot read a view, so readers get a twin of the dictionary.
+    twin = partial(draft.ddl.create_dictionary, work, built.columns, dictionary, entries, mark)
+    return [Statement.secret(twin), reload(draft, work)]
 
 
 def _publish(draft: Draft, deployment: Deployment) -> None:
@@ -212,11 +229,10 @@ def point_stable_views(
         work = draft.work("stable", model)
         details = StableDetails(target=table.name, run=draft.run_id)
         mark = Mark(draft.project, "stable", model, table.marked.deployment, details=details)
-        step.prepare.append(Statement(draft.ddl.create_view(work, stable_select(draft, table), mark)))
-        step.prepare += draft.describe_columns(work, built.comments or {})
+        step.prepare += _stable_front(draft, work, table, mark)
         step.switch.append(draft.swap_in(work, built.relation))
         plan_distributed(draft, step, model, built)
-        replaced[built.relation] = built.columns
+        replaced[built.relation] = built.columns if are_typed(built.columns) else table.columns
         if view:
             # An insert reaches the two tables at different moments, so a reader's count could fall.
             draft.hold(step, [built.source])
@@ -224,7 +240,7 @@ def point_stable_views(
         draft.changes.append(
             Change(
                 action="publish",
-                kind="table" if built.storage else "view",
+                kind=built.kind,
                 name=model,
                 relation=built.relation,
                 pipeline=built.pipeline,

@@ -4,7 +4,7 @@ While the sources are held, the rows are counted and the mutations are started. 
 rows that were there when it started, so every table loses the same events. The wait comes after the hold.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from streambuild.catalog import Column, Relation, Storage
@@ -12,8 +12,9 @@ from streambuild.catalog.details import TallyDetails
 from streambuild.planner.draft import Draft
 from streambuild.planner.erasure.records import not_erased, recorded_removals, residue
 from streambuild.planner.erasure.residue import measures
-from streambuild.planner.operations.base import Deferred, Statement
+from streambuild.planner.operations.base import Deferred, Operation, Statement
 from streambuild.planner.operations.removals import AwaitRemovals, RecordResidue
+from streambuild.planner.refreshes import readers_in_order, refreshes_of
 from streambuild.planner.sources.holds import TableHold
 from streambuild.project.sources import AdoptedSource, KafkaSource, StreamSource
 from streambuild.sql import landing, names, removal, replay
@@ -88,12 +89,19 @@ class Removal:
         if tables:
             # An earlier removal's rows must not be taken from the tally a second time.
             step.prepare.insert(0, AwaitRemovals(tables))
-            wait.checks.append(AwaitRemovals(tables))
+            wait.checks += [AwaitRemovals(tables), *self._refreshes()]
         self._switch += [ddl.alter(name, removal.delete(where)) for name, where in self._deleted.items()]
         # Once this is gone, rows may flow again, and a heal must not repeat the deletions.
         pending = draft.work("pending")
         step.prepare.append(Statement(ddl.create_view(pending, "SELECT 1")))
         step.switch += [Statement(sql, guard=pending) for sql in (*self._switch, ddl.drop(pending))]
+
+    def _refreshes(self) -> Iterator[Operation]:
+        """A dictionary still has the rows in memory, and a refresh that was running may have copied them."""
+        for reader in readers_in_order(self.draft, self._deleted, through_tables=True):
+            built = reader.definition
+            if built.dictionary or (built.schedule and not built.schedule.appends):
+                yield from refreshes_of(self.draft, reader, may_fail=True)
 
     def _gather(self, table: Relation, condition: str) -> str:
         ddl, copy = self.ddl, self.draft.work("removed", str(len(self.step.prepare)))

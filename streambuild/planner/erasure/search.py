@@ -111,9 +111,15 @@ class Search:
         for table in models.values():
             for read in table.definition.reads.values():
                 readers.setdefault(read, []).append(table.name)
-        reached = reachable(set(self.places), readers)
+        reached = reachable({*self.places, *(place.table.name for place in self.places.values())}, readers)
         for table in (table for name, table in models.items() if name in reached):
-            if table.is_view or self._type_in(table):
+            schedule = table.definition.schedule
+            if (schedule or table.definition.dictionary) and (kept := self._kept_inputs(table)):
+                yield f"{table.name} reads {kept[0]}, so each refresh may bring the person's rows back."
+            if table.is_view or self._type_in(table) or (schedule and not schedule.appends):
+                continue
+            if schedule:
+                yield f"{table.name} has no column `{self.person.identifier}`, so its appended rows stay."
                 continue
             yield (
                 f"{table.name} has no column `{self.person.identifier}`, so it keeps what the person's rows "
@@ -124,6 +130,13 @@ class Search:
                     f"{table.name} feeds {child.name}. If their source has lost history, a rebuild of "
                     f"`{child.marked.name}` alone may take the person's rows from it."
                 )
+
+    def _kept_inputs(self, table: Relation) -> list[str]:
+        """The adopted tables that it reads, directly or through views. Nothing is deleted from those."""
+        graph = self.layout.graph
+        views = {name: model.inputs for name, model in graph.models.items() if model.kind == "view"}
+        read = reachable(table.definition.reads, views)
+        return [source.relation for name, source in graph.sources_of(AdoptedSource).items() if name in read]
 
     def _origins(self) -> Iterator[str]:
         marks = [place.table.mark for place in self.places.values() if place.table.mark]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from streambuild.catalog import Relation, engine_family
+from streambuild.catalog import Relation, Schedule, engine_family
 from streambuild.compiler.graph import Graph, Model
 from streambuild.errors import Diagnostic, Refused
 from streambuild.planner.difference import describe_damage, loses_columns
@@ -18,7 +18,6 @@ from streambuild.planner.history.sameness import (
 from streambuild.planner.layout import Layout
 from streambuild.planner.request import BuildRequest
 from streambuild.project.settings import History
-from streambuild.project.sources import StreamSource
 
 
 @dataclass(frozen=True)
@@ -52,14 +51,14 @@ def choose_histories(
         inputs = [choices[read] for read in model.inputs if read in choices]
         is_edited = not tables or not all(_is_unedited(graph, model, table) for _, table in tables)
         history, obstacle = _asked(model, request), None
-        if request.end_time and history != "keep" and model.storage and tables:
+        if request.end_time and history != "keep" and model.is_streaming and tables:
             hint = "Add --keep-history, which keeps the rows from that time on."
             refusals.append(Diagnostic(f"With --end-time, `{name}` would lose its newer rows.", hint=hint))
         may_stay = not (is_edited or request.full_refresh or request.start_time or request.end_time) and (
             name not in forced or any(_is_on_the_move(graph, model, table) for _, table in tables)
         )
         if model.storage and tables:
-            obstacle = next(filter(None, (_obstacle(graph, model, table) for _, table in tables)), None)
+            obstacle = next(filter(None, (_obstacle(model, table) for _, table in tables)), None)
         if obstacle and obstacle.hint and history != "replay":
             message = f"The rows of `{name}` cannot be kept, because {obstacle.message}."
             refusals.append(Diagnostic(message, model.file, hint=obstacle.hint))
@@ -86,7 +85,12 @@ def idle_models(
 ) -> set[str]:
     """Those that need no new table: they are unchanged, and they and their inputs keep all rows."""
     graph = layouts[0].graph
-    unchanged = [name for name, choice in choices.items() if choice.keeps_all and name not in changed]
+    unchanged = [
+        name
+        for name, choice in choices.items()
+        if name not in changed
+        and (choice.history == "as_is" if graph.models[name].schedule else choice.keeps_all)
+    ]
     busy = set(choices)
     for name in unchanged:
         if busy.isdisjoint(graph.models[name].inputs):
@@ -107,6 +111,8 @@ def idle_models(
 
 
 def _asked(model: Model, request: BuildRequest) -> History:
+    if model.schedule:
+        return "forward_only" if model.schedule.appends and not request.full_refresh else "replay"
     has_range = request.start_time or request.end_time
     return request.history or ("keep" if model.history == "forward_only" and has_range else model.history)
 
@@ -128,8 +134,15 @@ def _is_on_the_move(graph: Graph, model: Model, table: Relation) -> bool:
 def _stores_same_rows(layout: Layout, model: Model, table: Relation) -> bool:
     old, new = table.definition.storage, model.storage
     if not (old and new):
-        return old is new
+        built = table.definition
+        return built.kind == model.kind and (built.dictionary.key if built.dictionary else ()) == model.key
+    if _appends(table.definition.schedule) != _appends(model.schedule):
+        return False
     return has_same_keys(old, new) and expires_no_later(old, new) and not describe_damage(layout, table)
+
+
+def _appends(schedule: Schedule | None) -> bool | None:
+    return schedule.appends if schedule else None
 
 
 def _still_fits(layouts: Sequence[Layout], model: Model) -> bool:
@@ -141,14 +154,17 @@ def _still_fits(layouts: Sequence[Layout], model: Model) -> bool:
     )
 
 
-def _obstacle(graph: Graph, model: Model, table: Relation) -> Diagnostic | None:
+def _obstacle(model: Model, table: Relation) -> Diagnostic | None:
     """One with a hint refuses a build that asks to keep history. With any other, the model is replayed."""
     assert model.storage
-    if not isinstance(graph.sources[model.source or ""], StreamSource):
-        return Diagnostic("each refresh reads PostgreSQL as it is at that time")
     families = {engine_family(table.engine), model.storage.family}
     if table.is_view or "Null" in families:
         return Diagnostic("a view or a Null table holds none")
+    if model.schedule:
+        return None
+    if table.built and table.built.schedule:
+        hint = "Build a streaming model of another name, and join the two in a view."
+        return Diagnostic("they came from refreshes, which a stream does not carry on", hint=hint)
     if other := next((family for family in families if not family.endswith("MergeTree")), None):
         hint = "Use an engine of the MergeTree family, or give the model `history replay` and no flag."
         return Diagnostic(f"no snapshot can be taken of a {other} table", hint=hint)

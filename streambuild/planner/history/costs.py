@@ -40,7 +40,8 @@ def check_kept_rows(draft: Draft, model: Model, old: Relation, division: Divisio
             f"{model.storage.family} will merge the kept rows of {model.name} that share "
             f"({', '.join(model.storage.order_by)}). Rows that are distinct now cannot be told apart again."
         )
-    _warn_of_faults(draft, model, old, division)
+    if model.is_streaming:
+        _warn_of_faults(draft, model, old, division)
 
 
 def _refuse_impossible(draft: Draft, model: Model, old: Relation) -> None:
@@ -63,6 +64,8 @@ def _refuse_impossible(draft: Draft, model: Model, old: Relation) -> None:
         )
     if not values:
         draft.refuse(f"`{model.name}` has no column in common with {old.name}.", None, model.file)
+    if model.schedule:
+        return
     source = draft.graph.sources[model.source or ""]
     if not (old.built or draft.catalog.has(source.relation) or draft.catalog.has(names.tally(source.name))):
         draft.refuse(

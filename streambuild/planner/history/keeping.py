@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from streambuild.catalog import Relation, Storage
+from streambuild.catalog import Relation, Storage, collapses
 from streambuild.compiler.graph import Model
 from streambuild.compiler.time_columns import is_merge_key
 from streambuild.planner.difference import column_changes, describe_damage, loses_columns
@@ -74,9 +74,7 @@ class Keeping:
             into=partial(self.ddl.insert, shadow, list(self.values)),
             ordered=self.storage.keeps_last_row,
         )
-        subject = f"ClickHouse cannot fill `{model.name}` with its kept rows"
-        described = f"DESCRIBE {subquery(self._select('1', empty_select(self.old.columns)))}"
-        self.closure.draft.checks.append(Check(described, subject, model.file, 1, model.authored))
+        self._check()
         if self.goes_last or not (input.snapshot and can_link(self.closure.draft.layout, model, self.old)):
             return Replay(fill=copy, input=input, is_copy=True)
         snapshot = input.snapshot
@@ -99,6 +97,25 @@ class Keeping:
             * bool(materialized),
             is_countable=not (self.storage.collapses or self.storage.ttl),
         )
+
+    def copy_at_rest(self) -> Operation:
+        """For a table that keeps all its rows and gets none meanwhile, and so needs no snapshot."""
+        model, old = self.model, self.old
+        # FINAL settles which row of a key is the last, as the order of the copy might not.
+        rows = self.ddl.name(old.name) + " FINAL" * (self.storage.keeps_last_row and collapses(old.engine))
+        copy = Fill(
+            model=model.name,
+            file=model.file,
+            select=lambda _: self._select("1", rows),
+            into=partial(self.ddl.insert, self.closure.shadow(model.name), list(self.values)),
+        )
+        self._check()
+        return Replay(fill=copy, input=None, is_copy=True)
+
+    def _check(self) -> None:
+        subject = f"ClickHouse cannot fill `{self.model.name}` with its kept rows"
+        described = f"DESCRIBE {subquery(self._select('1', empty_select(self.old.columns)))}"
+        self.closure.draft.checks.append(Check(described, subject, self.model.file, 1, self.model.authored))
 
     def _kept(self, snapshot: str) -> str:
         if self.recomputed is None:

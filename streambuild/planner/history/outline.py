@@ -22,12 +22,12 @@ class Outline:
     reason: str | None = None
 
     def describe(self, division: Division | None, origin: str | None) -> str | None:
-        """`origin` is the source or model that rows are recomputed from."""
+        """`origin` is the source or model that rows are recomputed from. A scheduled model may have none."""
         if self.rows is None:
             return None
         rows = counted(self.rows, "row")
         if division is None or (division.span == Span() and not self.kept):
-            text = f"keeps no rows, and recomputes the whole table from {origin} ({rows} now)"
+            text = f"keeps no rows, and recomputes the whole table from {origin or 'its inputs'} ({rows} now)"
         elif division.span is None or division.column is None:
             text = f"keeps all {rows}, and recomputes none"
             text += "; the new SQL applies from this build on" * self.choice.is_edited

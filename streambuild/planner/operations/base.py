@@ -22,6 +22,8 @@ class Statement(Operation):
     file: str | None = None
     # It may take long and touches only scaffolding, so it is killed when the run stops.
     slow: bool = False
+    # Its failure is only a warning.
+    may_fail: bool = False
     # Writes it again with the secrets that `sql` hides.
     with_secrets: Callable[[Reveal], str] | None = None
 

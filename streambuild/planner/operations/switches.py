@@ -47,15 +47,21 @@ class Switch(Operation):
 
 @dataclass(frozen=True)
 class Sweep(Operation):
-    """Drops everything that has a work name."""
+    """Drops everything that has a work name, and the views that no dictionary loads from any more."""
 
     # These share their files with a live table, so little is gained by waiting until they are deleted.
     linked: tuple[str, ...] = ()
+    # Whether any may be a dictionary. It only decides what the plan shows.
+    has_dictionaries: bool = False
 
     drop = Deferred("what has a work name", lambda names: f"DROP TABLE IF EXISTS {names} SYNC")
+    drop_dictionaries = Deferred(
+        "those that are dictionaries", lambda names: f"DROP DICTIONARY IF EXISTS {names} SYNC"
+    )
     drop_linked = Deferred("what shares its files", lambda names: f"DROP TABLE IF EXISTS {names}")
 
     def script(self) -> Iterator[str]:
         yield comment("Drop the scaffolding and what was replaced, views first")
         yield self.drop.shown
+        yield from [self.drop_dictionaries.shown] * self.has_dictionaries
         yield from [self.drop_linked.shown] * bool(self.linked)

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeAlias
 
-from streambuild.catalog import Column, Relation
+from streambuild.catalog import Column, Relation, are_typed
 from streambuild.compiler.graph import Model
 from streambuild.planner.draft import Draft
 from streambuild.planner.history.sameness import expires_no_later
@@ -12,7 +13,7 @@ from streambuild.planner.sources.columns import ColumnChanges
 from streambuild.project.sources import KafkaSource
 from streambuild.sql import names
 from streambuild.sql.ddl import empty_select
-from streambuild.sql.query import Binding, Query, Reference
+from streambuild.sql.query import Binding, Query, Reference, joining_globally, subquery
 from streambuild.sql.secrets import Reveal, hidden
 
 # Gives the SQL that stands for a model or source.
@@ -39,6 +40,10 @@ class Closure:
     @property
     def tables(self) -> list[Model]:
         return [model for model in self.models.values() if model.storage]
+
+    @property
+    def streaming(self) -> list[Model]:
+        return [model for model in self.models.values() if model.is_streaming]
 
     def final(self, name: str) -> str:
         if name in self.models:
@@ -75,8 +80,10 @@ class Closure:
 
     def before(self, name: str, reveal: Reveal = hidden) -> str:
         """For checks, which create nothing."""
-        if name in self.models:
-            return empty_select(self.models[name].columns)
+        if model := self.models.get(name):
+            if are_typed(model.columns) and not model.parameters:
+                return empty_select(model.columns)
+            return subquery(self.render(model.query, partial(self.before, reveal=reveal)))
         source = self.draft.graph.sources.get(name)
         if source and source.is_stream and source.known_columns:
             return empty_select(source.known_columns)
@@ -103,13 +110,21 @@ class Closure:
             table = driving if driving and reference.ref_type is None else naming(name)
             if name in graph.sources:
                 return layout.bind_source(graph.sources[name], table, query)
-            alias = (
-                graph.models[name].relation if name in graph.models else layout.live[name].definition.relation
-            )
-            return Binding(table, alias, final=False if table.startswith("(") else None)
+            model = graph.models.get(name)
+            alias = model.relation if model else layout.live[name].definition.relation
+            return Binding(table, alias, False if table.startswith("(") else None, model.key if model else ())
 
         return query.render(bind)
 
+    def whole_select(self, model: Model, relation_of: Callable[[str], str]) -> str:
+        """The query of a scheduled model or a dictionary, which reads all shards."""
+        layout = self.draft.layout
+        if layout.graph.settings.cluster and any(map(layout.is_sharded, model.inputs)):
+            return joining_globally(layout.across_shards(model.query, relation_of, self.models))
+        return self.render(model.query, lambda name: self.draft.ddl.name(relation_of(name)))
+
     def live_select(self, model: Model) -> str:
+        if model.schedule or model.dictionary:
+            return self.whole_select(model, self.final)
         driving = self.draft.ddl.name(self.stream(model.driving)) if model.driving else None
         return self.render(model.query, self.after, driving)

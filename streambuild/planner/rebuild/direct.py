@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from streambuild.catalog import Relation
+from streambuild.catalog import Relation, are_typed
 from streambuild.catalog.details import FeedDetails
 from streambuild.compiler.graph import Model
 from streambuild.planner.dependents import check_dependents
@@ -16,6 +16,7 @@ from streambuild.planner.rebuild.in_place import update_in_place
 from streambuild.planner.rebuild.moves import leave_deployments
 from streambuild.planner.rebuild.scope import Scope
 from streambuild.planner.rebuild.shadows import Rebuild
+from streambuild.planner.refreshes import reload_readers
 from streambuild.planner.sources.lookups import swap_in_sources
 from streambuild.planner.upkeep.removal import drop_models, dropped, fronts_of, lost_with
 from streambuild.sql import names
@@ -47,7 +48,8 @@ def plan_direct(rebuild: Rebuild, scope: Scope, prune: bool) -> None:
     going_on = [draft.graph.models[view.marked.name] for view in reconnected]
     draft.hold(step, (relation.built.source for relation in affected if relation.built))
     draft.hold(step, (model.source for model in going_on))
-    check_dependents(draft, {model.relation: model.columns for model in models}, leaving=feeds)
+    untyped = {model.relation: closure.before(model.name) for model in models if not are_typed(model.columns)}
+    check_dependents(draft, {model.relation: model.columns for model in models}, feeds, untyped)
 
     old_views = {view.name for view in stopped} | (feeds & draft.catalog.relations.keys())
     step.switch += [draft.drop_view(name) for name in sorted(old_views)]
@@ -55,6 +57,8 @@ def plan_direct(rebuild: Rebuild, scope: Scope, prune: bool) -> None:
     drop_models(draft, step, [*fronts_of(draft, gone, "distributed"), *pruned])
     swap_in_sources(closure, step)
     rebuild.switch(going_on)
+    swapped = [*map(closure.final, closure.models), *map(closure.final, closure.source_shadows)]
+    reload_readers(draft, step, swapped, [relation.name for relation in (*pruned, *replaced)])
     leave_deployments(closure, step)
     for model in draft.graph.models.values():
         live = draft.layout.live.get(model.name)

@@ -12,14 +12,17 @@ from streambuild.planner.history.keeping import Keeping
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.operations.replays import Fill, Replay
 from streambuild.planner.operations.snapshots import Input, InputKind
+from streambuild.planner.operations.switches import Meet
 from streambuild.planner.plan import ReplaySummary
 from streambuild.planner.rebuild.closure import Closure
+from streambuild.planner.rebuild.dictionaries import load_shadow
 from streambuild.planner.rebuild.inputs import Inputs
 from streambuild.planner.rebuild.origins import Origin, find_origins
+from streambuild.planner.rebuild.schedules import fill_scheduled
 from streambuild.planner.rebuild.windows import Window
 from streambuild.planner.steps import StepDraft
 from streambuild.project.settings import Delivery
-from streambuild.project.sources import AdoptedSource, KafkaSource, PostgresSource, StreamSource
+from streambuild.project.sources import AdoptedSource, KafkaSource, StreamSource
 from streambuild.sql import landing, names, replay
 from streambuild.sql.ddl import engine_clauses
 from streambuild.sql.query import Query
@@ -46,19 +49,19 @@ class Fills:
         self._merged: set[str] = set()
 
     def plan(self) -> None:
-        tables = self.closure.tables
-        for model in tables:
+        streaming = self.closure.streaming
+        for model in streaming:
             self._heads[model.name] = model.name if self._is_head(model) else self._heads[model.driving or ""]
         ordered = {
-            self._heads[model.name] for model in tables if model.storage and model.storage.keeps_last_row
+            self._heads[model.name] for model in streaming if model.storage and model.storage.keeps_last_row
         }
-        for model in tables:
-            source = self.draft.graph.sources[model.source or ""]
-            if isinstance(source, PostgresSource):
-                self._fill_from_postgres(model)
-            elif self._heads[model.name] != model.name:
+        for model in self.closure.models.values():
+            if model.schedule or model.dictionary:
+                self._fill_whole(model)
+            elif model.is_streaming and self._heads[model.name] != model.name:
                 self.step.prepare.append(self._shadow_view(model))
-            else:
+            elif model.is_streaming:
+                source = self.draft.graph.sources[model.source or ""]
                 assert isinstance(source, StreamSource)
                 self._fill_from_stream(model, source, model.name in ordered)
         self.inputs.look_for_stalls()
@@ -75,17 +78,15 @@ class Fills:
             or model.replay_settings != parent.replay_settings
         )
 
-    def _fill_from_postgres(self, model: Model) -> None:
-        select = self.closure.render(model.query, self.closure.during)
-        # A schedule that never comes due: the view only shows that the server accepts it.
-        view = self.ddl.create_feed(
-            self._view(model), self.closure.shadow(model.name), select, refresh="AFTER 10 YEAR APPEND"
-        )
+    def _fill_whole(self, model: Model) -> None:
+        """It may read other shards, and their models may read it."""
         self._merge_references(model)
-        self.step.fill += [
-            Replay(fill=self._fill(model, lambda _: select), input=None),
-            Statement(view, file=model.file),
-        ]
+        self.step.fill.append(Meet())
+        if model.dictionary:
+            self.step.fill.append(load_shadow(self.closure, model))
+        else:
+            fill_scheduled(self.closure, self.step, model, self.keeping(model))
+        self.step.fill.append(Meet())
 
     def _fill_from_stream(self, model: Model, source: StreamSource, ordered: bool) -> None:
         closure, window = self.closure, self.windows[model.name]
@@ -223,7 +224,7 @@ class Fills:
         for reference in model.query.references:
             read = self.closure.models.get(reference.name)
             if (
-                reference.ref_type
+                (reference.ref_type or not model.is_streaming)
                 and read
                 and read.storage
                 and read.storage.collapses

@@ -80,7 +80,7 @@ class HistoryChecks:
     def gate_for(self, model: Model, loss: str = "") -> Gate:
         """The history gate, with what to do instead of losing the rows."""
         obstacle = self.choices[model.name].obstacle
-        if model.storage is None or obstacle:
+        if not model.is_streaming or obstacle:
             why = f" None can be kept, because {obstacle.message}." if obstacle else ""
             return Gate("history_loss", model.name, loss + why)
         if self.choices[model.name].history == "replay" and model.name not in self.closure.keeping:
@@ -97,7 +97,7 @@ class HistoryChecks:
     def take_over(self, model: Model, old: Relation, wanted: Definition) -> None:
         if model.storage is None:
             if old.rows:
-                message = f"{old.name} holds {old.rows:,} rows, which a view would not keep."
+                message = f"{old.name} holds {old.rows:,} rows, which a {model.kind} would not keep."
                 self.draft.gates.append(Gate("history_loss", model.name, message))
             return
         successor = Successor(self.closure.during(model.name), wanted)
@@ -132,7 +132,7 @@ class HistoryChecks:
 
     def warn_of_repeats(self) -> None:
         draft, live = self.draft, self.draft.layout.live
-        for name in dict.fromkeys(model.source for model in self.closure.tables):
+        for name in dict.fromkeys(model.source for model in self.closure.streaming):
             source = draft.graph.sources[name or ""]
             if not (isinstance(source, AdoptedSource) and may_repeat(draft.layout, source)):
                 continue

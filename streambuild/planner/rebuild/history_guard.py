@@ -39,6 +39,8 @@ class HistoryGuard:
         # A staged table replaces nothing until it is promoted, and is proved then.
         if self.closure.deployment:
             return
+        if model.schedule and keeping:
+            return
         if live and keeps and keeps.recomputed is None:
             if self.choices[model.name].stays_alike:
                 self.checks.keep_as_is(model, live)

@@ -17,7 +17,7 @@ def skipped_rows(
     """For each table, how many rows that ever reached its source it will not reflect."""
     draft = closure.draft
     skipped: dict[str, int] = {}
-    for model in closure.tables:
+    for model in closure.streaming:
         arrivals = draft.catalog.arrivals_at(model.source)
         window = windows[model.name]
         origin = origins[model.name].name if model.name in origins else model.driving or ""
@@ -44,22 +44,22 @@ def weigh_loss(
 ) -> tuple[int, str] | None:
     """How many rows the live table would lose to its successor, and why."""
     catalog, built = closure.draft.catalog, live.definition
-    if not live.rows or built.source is None:
-        return None
-    if built.fingerprint.endswith(" APPEND"):
+    if live.rows and built.schedule and built.schedule.appends:
         return (
             live.rows,
-            f"Its {live.rows:,} rows were appended by past refreshes, and PostgreSQL has only today's.",
+            f"Its {live.rows:,} rows were appended by past refreshes, which cannot be run again.",
         )
+    if not live.rows or built.source is None:
+        return None
     if model.source not in (built.source, None):
         message = (
             f"Its {live.rows:,} rows came from {built.source}, and the rebuild replays only {model.source}."
         )
         return (live.rows, message) if catalog.has(names.tally(built.source)) else None
     arrivals = catalog.arrivals_at(built.source)
-    # A view replays nothing: its table's rows could come back only from the source.
+    # Any other model replays nothing, so the table's rows could come back only from the source.
     rows = _lost_rows(
-        catalog.now, arrivals, model, built, skipped if model.storage else arrivals.missing(), window
+        catalog.now, arrivals, model, built, skipped if model.is_streaming else arrivals.missing(), window
     )
     cause = "are gone or lie before the start of the replay" if window.drops_history else "are no longer held"
     return (

@@ -7,6 +7,7 @@ from streambuild.compiler.graph import Model
 from streambuild.planner.draft import Draft
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change
+from streambuild.planner.refreshes import start_refreshes, stop_refreshes
 from streambuild.planner.steps import StepDraft
 
 
@@ -17,17 +18,21 @@ def update_in_place(draft: Draft, step: StepDraft, model: Model, live: Relation)
     if not live.marked.deployment:
         current = replace(built, pipeline=model.pipeline, protection=protection_of(draft, model))
         reasons += ["its pipeline and protection are recorded"] * (current != built)
-    present = {column.name for column in live.columns}
+    present = {column.name for column in live.columns} & {column.name for column in built.columns}
     comments = {name: text for name, text in model.column_descriptions.items() if name in present}
-    if built.comments is not None and built.comments != comments:
+    edits: list[Statement] = []
+    if built.comments is not None and built.comments != comments and model.takes_comments:
         current = replace(current, comments=comments)
         reasons.append("its column comments are written")
         written = {name: "" for name in built.comments if name in present} | comments
         for relation in sorted({live.name, built.relation} & draft.catalog.relations.keys()):
-            step.prepare += draft.describe_columns(relation, written)
+            edits += draft.describe_columns(relation, written)
     if current == built:
         return
-    step.prepare.append(Statement(draft.ddl.remark(live.name, replace(live.marked, definition=current))))
+    edits.append(Statement(draft.ddl.remark(live.name, replace(live.marked, definition=current))))
+    # A refresh that is running would put the old comments back.
+    stops = stop_refreshes(draft, live)
+    step.prepare += [*stops, *edits, *start_refreshes(draft, stops)]
     if current.pipeline != built.pipeline:
         draft.protect(relations=[live])
     draft.changes.append(

@@ -8,6 +8,7 @@ from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.rebuild.origins import Origin
 from streambuild.sql import names
 from streambuild.sql.ddl import temporary_table
+from streambuild.sql.parameters import CERTAIN_ERRORS, with_made_up_arguments
 from streambuild.sql.query import Query, subquery
 from streambuild.sql.references import parse_query
 from streambuild.sql.secrets import Reveal, hidden
@@ -17,11 +18,15 @@ def check_model(closure: Closure, model: Model) -> None:
     draft = closure.draft
 
     def describe(reveal: Reveal) -> str:
-        return f"DESCRIBE {subquery(closure.render(model.query, partial(closure.before, reveal=reveal)))}"
+        select = closure.render(model.query, partial(closure.before, reveal=reveal))
+        return f"DESCRIBE {subquery(with_made_up_arguments(select))}"
 
     subject = f"ClickHouse rejects the query of `{model.name}`"
     place = (model.file, model.query_line, model.authored)
-    draft.checks.append(Check(describe(hidden), subject, *place, with_secrets=describe))
+    only_errors = CERTAIN_ERRORS if model.parameters else None
+    draft.checks.append(
+        Check(describe(hidden), subject, *place, with_secrets=describe, only_errors=only_errors)
+    )
     if model.storage is None:
         return
     create = temporary_table(model.columns, model.storage)
@@ -30,8 +35,9 @@ def check_model(closure: Closure, model: Model) -> None:
         create = f"EXPLAIN AST {create}"
     subject = f"ClickHouse rejects the table of `{model.name}`"
     draft.checks.append(Check(create, subject, model.file, 1, model.authored))
-    _check_cure(closure, model)
-    _warn_of_thinned_references(closure, model)
+    if model.is_streaming:
+        _check_cure(closure, model)
+        _warn_of_thinned_references(closure, model)
 
 
 def _check_cure(closure: Closure, model: Model) -> None:

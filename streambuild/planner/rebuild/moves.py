@@ -54,7 +54,7 @@ def leave_deployments(closure: Closure, step: StepDraft) -> None:
 
 def direct_tables(layout: Layout, deployment: Deployment) -> list[Relation]:
     """Those that the deployment was staged to take over, and that have not been rebuilt since."""
-    return [table for table in layout.direct if deployment.moves.get(table.name) == table.uuid]
+    return [table for table in layout.direct if deployment.moves.get(table.name) == table.identity]
 
 
 def leave_direct(
@@ -78,7 +78,7 @@ def leave_direct(
     draft.changes += [
         Change(
             action="drop",
-            kind="table" if table.definition.storage else "view",
+            kind=table.definition.kind,
             name=table.marked.name,
             relation=table.name,
             reason="the direct one, whose place the deployment takes",

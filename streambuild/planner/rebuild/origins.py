@@ -36,6 +36,7 @@ class Origin:
 def keeps_emitted_rows(model: Model) -> bool:
     return (
         model.storage is not None
+        and model.is_streaming
         and model.storage.family == "MergeTree"
         and not (model.storage.ttl or model.aggregates or model.replay_anchor == "never")
         and all(reference.ref_type != "mutable" for reference in model.query.references)
@@ -82,9 +83,8 @@ def find_origin(
 def find_origins(closure: Closure, windows: Mapping[str, Window]) -> dict[str, Origin]:
     """For each table that a stream drives."""
     origins: dict[str, Origin] = {}
-    for model in closure.tables:
-        if closure.draft.graph.sources[model.source or ""].is_stream:
-            origins[model.name] = find_origin(closure, model, windows, origins)
+    for model in closure.streaming:
+        origins[model.name] = find_origin(closure, model, windows, origins)
     return origins
 
 
@@ -104,12 +104,18 @@ def outlasts_source(layout: Layout, live: Relation, storage: Storage | None) -> 
 
 def new_rows(closure: Closure, model: Model, origins: Mapping[str, Origin]) -> str | None:
     """The new SQL over live tables. None if it joins a table that this build has yet to fill."""
-    joined = {reference.name for reference in model.query.references if reference.ref_type}
+    joined = {read.name for read in model.query.references if read.ref_type or model.schedule}
     if (
         not joined.isdisjoint({*closure.models, *closure.source_stand_ins})
         or model.driving in closure.source_stand_ins
     ):
         return None
+    if model.schedule:
+        return (
+            subquery(closure.render(model.query, closure.after))
+            if joined <= closure.draft.layout.live.keys()
+            else None
+        )
     if parent := closure.models.get(model.driving or ""):
         rows = new_rows(closure, parent, origins)
         return rows and subquery(closure.render(model.query, closure.after, rows))

@@ -2,7 +2,7 @@
 
 import re
 
-from streambuild.catalog import Mark
+from streambuild.catalog import Mark, are_typed
 from streambuild.catalog.details import LockDetails
 from streambuild.compiler.graph import Model
 from streambuild.compiler.hazards import why_engine_is_refused
@@ -10,6 +10,7 @@ from streambuild.errors import did_you_mean
 from streambuild.planner.difference import column_changes
 from streambuild.planner.draft import Draft
 from streambuild.planner.history.keeping import can_link
+from streambuild.planner.rebuild import schedules
 from streambuild.planner.rebuild.scope import Scope
 from streambuild.planner.sources.kinds import planner_of
 
@@ -28,6 +29,7 @@ def check_preconditions(draft: Draft, scope: Scope, shards: int) -> None:
         _check_mode(draft, model, scope)
         _check_schema_policy(draft, model)
         _check_replicated_engine(draft, model)
+        schedules.check_server(draft, model, shards)
         if reason := model.storage and why_engine_is_refused(model.storage):
             draft.refuse(f"`{model.name}` cannot be built. {reason[0]}", reason[1], model.file)
     if shards > 1:
@@ -94,7 +96,12 @@ def _check_size(draft: Draft, models: list[Model]) -> None:
 
 def _only_links(draft: Draft, model: Model, scope: Scope) -> bool:
     table = draft.layout.table_to_keep(model)
-    return bool(table and scope.choices[model.name].keeps_all and can_link(draft.layout, model, table))
+    return bool(
+        table
+        and model.is_streaming
+        and scope.choices[model.name].keeps_all
+        and can_link(draft.layout, model, table)
+    )
 
 
 def _check_disk(draft: Draft, models: list[Model]) -> None:
@@ -128,8 +135,16 @@ def _check_schema_policy(draft: Draft, model: Model) -> None:
     pipeline, live = draft.graph.pipelines[model.pipeline], draft.layout.live_of(model)
     if live is None or pipeline.schema_policy == "allow_all":
         return
+    if not are_typed(model.columns):
+        draft.refuse(
+            f"`{model.name}` has outputs without a cast, which `schema_policy` cannot judge.",
+            "List its outputs, and give each a cast.",
+            model.file,
+        )
+        return
+    old = live.definition.columns if are_typed(live.definition.columns) else live.columns
     verbs = {"added": "adds", "removed": "removes", "retyped": "retypes"}
-    for change in column_changes(live.definition.columns, model.columns):
+    for change in column_changes(old, model.columns):
         if change.kind != "added" or pipeline.schema_policy == "block":
             draft.refuse(
                 f"`{model.name}` {verbs[change.kind]} the column {change.spelling}, "
@@ -143,7 +158,7 @@ def _warn_of_local_rows(draft: Draft, models: list[Model]) -> None:
     is_sharded = draft.layout.is_sharded
     for model in models:
         for reference in model.query.references:
-            if reference.ref_type and is_sharded(reference.name):
+            if model.is_streaming and reference.ref_type and is_sharded(reference.name):
                 draft.warnings.append(
                     f"{model.name} joins {reference.name}, which is streamed, so on each shard it sees only "
                     "that shard's rows. Key both topics so that matching rows meet, or use "

@@ -6,8 +6,7 @@ from functools import partial
 
 from streambuild.catalog import Column, Definition, Mark, Relation
 from streambuild.catalog.details import FeedDetails
-from streambuild.compiler.graph import Model
-from streambuild.compiler.listing import refresh_schedule
+from streambuild.compiler.graph import Model, reachable
 from streambuild.planner.difference import column_diff, fingerprint, sql_diff
 from streambuild.planner.distributed import plan_distributed
 from streambuild.planner.history.costs import check_kept_rows
@@ -16,7 +15,9 @@ from streambuild.planner.history.records import with_kept_rows
 from streambuild.planner.operations.audits import AuditQuery
 from streambuild.planner.operations.base import Deferred, Statement
 from streambuild.planner.operations.definitions import Shadow
+from streambuild.planner.operations.switches import Meet
 from streambuild.planner.plan import Action, Change
+from streambuild.planner.rebuild import dictionaries
 from streambuild.planner.rebuild.closure import Closure, Naming
 from streambuild.planner.rebuild.fills import Fills
 from streambuild.planner.rebuild.history_guard import HistoryGuard
@@ -60,15 +61,8 @@ class Rebuild:
 
     def prepare(self, reasons: dict[str, str]) -> None:
         closure, step = self.closure, self.step
-        for model in closure.tables:
-            assert model.storage
-            create = self.ddl.create_table(
-                closure.shadow(model.name),
-                model.columns,
-                deduplicating(self.draft.layout, model, model.storage),
-                comments=model.column_descriptions,
-            )
-            step.prepare.append(Statement(create, file=model.file))
+        for model in closure.models.values():
+            self._create_shadow(model)
         self.draft.hold(step, (model.source for model in closure.tables))
         for model in closure.tables:
             if keeping := self.fills.keeping(model):
@@ -85,16 +79,28 @@ class Rebuild:
                 record = Deferred("its mark", partial(_recomment, self.ddl, table))
                 view = self.draft.work("view", model.name)
                 step.shadows.append(Shadow(table, view, mark, record, model.file, _column_to_cut(mark)))
-            else:
-                # Only to have the server accept it on the new tables.
-                view = self.ddl.create_view(
-                    closure.shadow(model.name), closure.render(model.query, closure.during)
-                )
-                step.fill.append(Statement(view, file=model.file))
+            elif model.dictionary:
+                step.fill.append(Statement(self.ddl.remark(closure.shadow(model.name), mark)))
+                # Once more, with the rows that its inputs have caught up on.
+                step.checks.append(dictionaries.load_shadow(closure, model))
             assert mark.definition
             self.guard.protect(model, mark.definition, skipped.get(model.name, 0))
             check_model(closure, model)
             self._record(model, live, reasons[model.name])
+
+    def _create_shadow(self, model: Model) -> None:
+        closure, shadow = self.closure, self.closure.shadow(model.name)
+        if model.dictionary:
+            # Its view may read the shadows of other shards.
+            self.step.prepare.append(Meet())
+            dictionaries.create_shadow(closure, self.step, model)
+            return
+        if model.storage:
+            storage = deduplicating(self.draft.layout, model, model.storage)
+            create = self.ddl.create_table(shadow, model.columns, storage, comments=model.column_descriptions)
+        else:
+            create = self.ddl.create_view(shadow, closure.render(model.query, closure.during))
+        self.step.prepare.append(Statement(create, file=model.file))
 
     def switch(self, reconnected: Sequence[Model] = ()) -> None:
         """Call once the views on the old tables are planned to be dropped. `reconnected` get only a view."""
@@ -103,21 +109,22 @@ class Rebuild:
             draft.swap_in(closure.shadow(model.name), closure.final(model.name)) for model in closure.tables
         ]
         for model in closure.models.values():
-            if not model.storage:
+            if model.dictionary:
+                dictionaries.switch_dictionary(closure, self.step, model)
+            elif not model.storage:
                 create = partial(
                     self.ddl.create_view, select=closure.live_select(model), mark=self._marks[model.name]
                 )
                 switch += draft.put(closure.final(model.name), create)
-                switch += draft.describe_columns(closure.final(model.name), model.column_descriptions)
+                switch += draft.describe_columns(closure.final(model.name), _comments(model))
         # Children first, so that no row reaches a table that cannot yet pass it on.
-        switch += [
-            Statement(self.create_feed(model), file=model.file)
-            for model in reversed([*closure.tables, *reconnected])
-        ]
+        fed = [*closure.tables, *reconnected]
+        in_order = [*(m for m in reversed(fed) if m.is_streaming), *(m for m in fed if m.schedule)]
+        switch += [Statement(self.create_feed(model), file=model.file) for model in in_order]
         switch += self.fills.inputs.after_switch
         for name, mark in self._marks.items():
             if mark.definition and not closure.deployment:
-                plan_distributed(draft, self.step, name, mark.definition)
+                plan_distributed(draft, self.step, name, mark.definition, closure=closure)
 
     def create_feed(self, model: Model) -> str:
         closure = self.closure
@@ -129,7 +136,14 @@ class Rebuild:
             closure.final(model.name),
             closure.live_select(model),
             mark,
-            refresh_schedule(self.draft.graph, model),
+            model.schedule,
+            map(self._feed_of, self.draft.graph.scheduled_inputs(model)) if model.schedule else (),
+        )
+
+    def _feed_of(self, name: str) -> str:
+        is_built = name in self.closure.models
+        return names.feed(
+            name, self.closure.deployment if is_built else self.draft.layout.live[name].marked.deployment
         )
 
     def _reads(self, model: Model) -> dict[str, str]:
@@ -146,7 +160,7 @@ class Rebuild:
         definition = Definition(
             pipeline=model.pipeline,
             relation=model.relation,
-            fingerprint=fingerprint(self.draft.graph, model),
+            fingerprint=fingerprint(model),
             query=model.query.text,
             columns=model.columns,
             storage=model.storage,
@@ -155,7 +169,7 @@ class Rebuild:
             passed_times=model.passed_times,
             reads=self._reads(model),
             lookups={
-                name: lookups[name].digest for name in model.inputs if name in lookups and model.storage
+                name: lookups[name].digest for name in model.inputs if name in lookups and model.is_streaming
             },
             protection=protection_of(self.draft, model),
             built_at=self.draft.catalog.now,
@@ -168,7 +182,9 @@ class Rebuild:
             gate=self.draft.relay_generation(driver) if isinstance(driver, AdoptedSource) else None,
             history=self.outlines[model.name].choice.history,
             backfills=model.backfills,
-            comments=model.column_descriptions,
+            comments=_comments(model),
+            dictionary=model.dictionary,
+            entries=names.entries(model.name, self.draft.run_id) if model.dictionary else None,
         )
         keeping = self.fills.keeping(model)
         if origin and not (keeping and keeping.division.span is None):
@@ -176,7 +192,7 @@ class Rebuild:
         if keeping and window.seeded:
             was_beyond = keeping.old.definition.beyond_source
             definition = replace(definition, beyond_source=definition.beyond_source or was_beyond)
-        elif keeping:
+        elif keeping and model.is_streaming:
             choice = self.outlines[model.name].choice
             definition = with_kept_rows(definition, model, keeping.old, keeping.division, choice, arrivals)
         return Mark(self.draft.project, "model", model.name, self.closure.deployment, definition)
@@ -216,13 +232,14 @@ class Rebuild:
                 history=self.outlines[model.name].describe(
                     window.division, origin.name if origin else model.driving
                 ),
-                fingerprint=fingerprint(self.draft.graph, model),
+                fingerprint=fingerprint(model),
             )
         )
 
     def audits(self, naming: Naming) -> list[AuditQuery]:
         """Those that read a model of the closure. `naming` gives the table to read for each."""
         closure, layout = self.closure, self.draft.layout
+        views = {name: model.inputs for name, model in closure.models.items() if model.kind == "view"}
         queries = []
         for audit in self.draft.graph.audits:
             if closure.models.keys().isdisjoint(audit.inputs):
@@ -239,12 +256,17 @@ class Rebuild:
                 self.draft.notes.append(f"The audit {audit.name} is not run by this build: {why}.")
                 continue
             # Over several shards, a view is computed from its inputs.
-            behind = (closure.models[name].inputs for name in audit.inputs if name in closure.models)
-            tables = {name: naming(name) for name in set(audit.inputs).union(*behind)}
+            tables = {name: naming(name) for name in reachable(audit.inputs, views)}
             sql = audit.query.render(partial(layout.bind_reader, overrides=tables))
             spans_shards = self.draft.graph.settings.cluster is not None
             queries.append(AuditQuery(audit.name, sql, audit.severity, audit.file, audit.line, spans_shards))
         return queries
+
+
+def _comments(model: Model) -> Mapping[str, str]:
+    """Behind a star, a described column may not exist, and the switch must not fail on that."""
+    named = {column.name for column in model.columns if model.takes_comments}
+    return {name: text for name, text in model.column_descriptions.items() if name in named}
 
 
 def _column_to_cut(mark: Mark) -> Column | None:

@@ -12,6 +12,7 @@ from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.rebuild.moves import leaving_members
 from streambuild.planner.rebuild.scope import Scope
 from streambuild.planner.rebuild.shadows import Rebuild
+from streambuild.planner.refreshes import reload_readers
 from streambuild.planner.sources.lookups import swap_in_sources
 from streambuild.planner.steps import StepDraft
 from streambuild.planner.upkeep.removal import dropped
@@ -33,6 +34,7 @@ def plan_staging(rebuild: Rebuild, auditing: StepDraft, scope: Scope, prune: boo
     _drop_stalling_views(rebuild)
     swap_in_sources(closure, step)
     rebuild.switch()
+    reload_readers(draft, step, list(map(closure.final, closure.source_shadows)), ())
     active = layout.active_members
     # A model that is gone makes way for one that has taken its name, with or without --prune.
     taken = {model.relation for model in closure.models.values()}
@@ -51,7 +53,7 @@ def plan_staging(rebuild: Rebuild, auditing: StepDraft, scope: Scope, prune: boo
         | {name: closure.final(name) for name in closure.models},
         replaces={name: active.get(name, "") for name in (*closure.models, *removed)},
         lost=rebuild.guard.lost,
-        moves={live.name: live.uuid for live in former if not live.marked.deployment},
+        moves={live.name: live.identity for live in former if not live.marked.deployment},
     )
     step.switch.append(
         Statement(

@@ -16,9 +16,6 @@ from streambuild.sql import names
 from streambuild.sql.references import parse_query
 from streambuild.sql.secrets import Reveal, hidden
 
-# Before it, refreshable views were experimental.
-FIRST_VERSION_WITH_REFRESH = (24, 10)
-
 
 class PostgresPlanner(SourcePlanner[PostgresSource]):
     def why_readers_change(self, layout: Layout, outside: Outside) -> str | None:
@@ -69,14 +66,6 @@ def _plan_link(closure: Closure, step: StepDraft, source: PostgresSource, outsid
 
 def _check_refreshed(draft: Draft, model: Model, source: PostgresSource) -> None:
     assert model.storage
-    if draft.catalog.version < FIRST_VERSION_WITH_REFRESH:
-        draft.refuse(
-            "`{}` needs a refreshable view, and so ClickHouse {}.{} or later; this is {}.{}.".format(
-                model.name, *FIRST_VERSION_WITH_REFRESH, *draft.catalog.version
-            ),
-            "Upgrade the server, or read the source in a `kind view` model.",
-            model.file,
-        )
     if not source.append:
         return
     if model.storage.family in ("SummingMergeTree", "AggregatingMergeTree"):

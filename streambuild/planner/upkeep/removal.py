@@ -39,7 +39,7 @@ def dropped(relation: Relation, reason: str) -> Change:
     built = relation.definition
     return Change(
         action="drop",
-        kind="table" if built.storage else "view",
+        kind=built.kind,
         name=relation.marked.name,
         relation=relation.name,
         pipeline=built.pipeline,
@@ -50,6 +50,8 @@ def dropped(relation: Relation, reason: str) -> Change:
 def lost_with(draft: Draft, relation: Relation) -> str | None:
     """What dropping it costs, if it is the last to reflect some of its source's rows."""
     built = relation.definition
+    if relation.rows and built.schedule and built.schedule.appends:
+        return f"{relation.marked.name} holds the rows of past refreshes. No build can bring them back."
     gone = draft.catalog.arrivals_at(built.source).gone_since(built)
     if not relation.rows or gone <= 0:
         return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
-from streambuild.catalog import Column
+from streambuild.catalog import Column, Schedule
 from streambuild.project import values
 from streambuild.project.schema import Each, Invalid, Record, Rule
 from streambuild.project.sources.entry import Entry
@@ -73,7 +73,7 @@ class BaseSource(ABC):
         return frozenset()
 
     @property
-    def refresh_schedule(self) -> str | None:
+    def refresh_schedule(self) -> Schedule | None:
         """The schedule on which its models run their whole query. None if they run on each insert."""
         return None
 
@@ -105,11 +105,15 @@ class BaseSource(ABC):
         return self
 
     def objection_to_table(self, ref_type: RefType | None, virtual_pipeline: str | None) -> Objection | None:
-        """Why a table model cannot read the source in this way. No `ref_type` means as its driving input."""
+        """Why a streaming model cannot read the source in this way. No `ref_type` means as its driver."""
         return None
 
-    def objection_to_reading(self, model: str, ref_type: RefType | None, *, merged: bool) -> Objection | None:
-        """Why a table model cannot read `model`, which this source drives.
+    def objection_to_pipeline(self, virtual_pipeline: str | None) -> Objection | None:
+        """Why no table or dictionary of that pipeline can read the source. None stands for a direct one."""
+        return None
+
+    def objection_to_joining(self, model: str, *, merged: bool) -> Objection | None:
+        """Why a streaming model cannot join `model`, which this source drives.
 
         `merged` says whether the read sees each key only once.
         """

@@ -1,15 +1,15 @@
 """`kind: postgres`: a table in PostgreSQL, which the models that it drives copy on a schedule."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from streambuild.catalog import Schedule
 from streambuild.errors import Diagnostic, ProjectError
 from streambuild.project import values
 from streambuild.project.connection import HOST
-from streambuild.project.schema import Invalid, Record
+from streambuild.project.schema import Record
 from streambuild.project.sources.base import (
     COMMON_KEYS,
     BaseSource,
@@ -21,13 +21,6 @@ from streambuild.sql import landing
 from streambuild.sql.ddl import Ddl
 from streambuild.sql.query import RefType
 from streambuild.sql.secrets import Reveal, hidden
-
-
-def _refresh(value: Any) -> str:
-    pattern = r"([1-9][0-9]{0,5})\s+(SECOND|MINUTE|HOUR|DAY|WEEK|MONTH|YEAR)S?"
-    if not (match := re.fullmatch(pattern, text(value).upper())):
-        raise Invalid("must be an interval", "Write a number and a unit, such as `5 MINUTE` or `1 HOUR`.")
-    return f"{match[1]} {match[2]}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +39,7 @@ class PostgresSource(BaseSource):
                 "must be the name of an environment variable",
                 "Write the name alone, such as PG_PASSWORD, and keep the password out of this file.",
             ),
-            "refresh": _refresh,
+            "refresh": values.interval,
             "append": flag,
         },
         required=("name", "host", "database", "table", "user", "refresh"),
@@ -87,8 +80,8 @@ class PostgresSource(BaseSource):
         )
 
     @property
-    def refresh_schedule(self) -> str:
-        return f"EVERY {self.refresh}{' APPEND' if self.append else ''}"
+    def refresh_schedule(self) -> Schedule:
+        return Schedule(self.refresh, self.append)
 
     def read_secrets(self) -> Mapping[str, str]:
         variable = self.password_env
@@ -101,9 +94,12 @@ class PostgresSource(BaseSource):
     def objection_to_table(self, ref_type: RefType | None, virtual_pipeline: str | None) -> Objection | None:
         if ref_type:
             return Objection(
-                f"`{self.name}` is in PostgreSQL, so it can only drive a model or be read by a view.",
+                f"`{self.name}` is in PostgreSQL, so a streaming model cannot join it.",
                 "Copy it with a model that it drives, and join that model.",
             )
+        return self.objection_to_pipeline(virtual_pipeline)
+
+    def objection_to_pipeline(self, virtual_pipeline: str | None) -> Objection | None:
         if virtual_pipeline:
             return Objection(
                 f"A model that PostgreSQL drives cannot be in the virtual pipeline `{virtual_pipeline}`.",
@@ -111,12 +107,7 @@ class PostgresSource(BaseSource):
             )
         return None
 
-    def objection_to_reading(self, model: str, ref_type: RefType | None, *, merged: bool) -> Objection | None:
-        if ref_type is None:
-            return Objection(
-                f"`{model}` is refreshed from PostgreSQL, so it cannot drive a table model.",
-                'Join it with ref_type="reference", or read it in a `kind view` model.',
-            )
+    def objection_to_joining(self, model: str, *, merged: bool) -> Objection | None:
         if self.append and not merged:
             return Objection(
                 f"Each refresh appends to `{model}` again, so this would count rows twice.",

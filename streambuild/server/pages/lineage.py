@@ -93,7 +93,8 @@ def _label(graph: Graph, name: str, focus: str, states: Mapping[str, ModelStatus
         kind = graph.sources[name].kind
         return _Label(role, "file" if kind == "file" else "source", kind.replace("_", " "), link)
     model = graph.models[name]
-    engine = model.storage.family.removesuffix("MergeTree") or "MergeTree" if model.storage else "view"
+    engine = model.storage.family.removesuffix("MergeTree") or "MergeTree" if model.storage else model.kind
+    engine = f"every {model.schedule.interval.lower()}" if model.schedule else engine
     return _Label(role, model.kind, engine, link, _mark([name], states), model.description)
 
 
