@@ -28,6 +28,8 @@ until streambuild query "SELECT throwIf(count() < $events) FROM __source('order_
 done
 
 run query 'SELECT * FROM __ref("daily_summary") ORDER BY day'
+run refresh
+run query 'SELECT * FROM __ref("top_products") ORDER BY place'
 run sandbox down
 
 cat <<'NEXT'

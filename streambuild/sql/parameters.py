@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from streambuild.sql.column_types import is_number
 from streambuild.sql.lexer import Token, flatten, key_at, nest, split, tokenize
 from streambuild.sql.quoting import identifier, literal, unquote
 
+_NUMBERS = ("Int", "UInt", "Float", "Decimal")
 # With made-up arguments, any other error may be due to the values.
 CERTAIN_ERRORS = frozenset(
     {
@@ -62,7 +62,7 @@ def with_arguments(text: str, arguments: Mapping[str, str]) -> str:
 def with_made_up_arguments(text: str) -> str:
     """So that the server can check a view that takes parameters."""
     values = {
-        each.name: "1" if is_number(each.type) else f"defaultValueOfTypeName({literal(each.type)})"
+        each.name: "1" if each.type.startswith(_NUMBERS) else f"defaultValueOfTypeName({literal(each.type)})"
         for each in find_parameters(text)
     }
     return with_arguments(text, values)

@@ -22,7 +22,8 @@ def compiled(tmp_path):
         )
         (tmp_path / "sources").mkdir(exist_ok=True)
         (tmp_path / "sources/events.yml").write_text(
-            "sources: [{name: events, kind: kafka, broker_list: 'k:1', topic: t, replay_boundary: {mode: offsets}}]"
+            "sources: [{name: events, kind: kafka, broker_list: 'k:1', topic: t, "
+            "replay_boundary: {mode: offsets}}]"
         )
         folder = tmp_path / "pipelines/pl__main"
         folder.mkdir(parents=True, exist_ok=True)
@@ -37,7 +38,8 @@ def test_a_scheduled_model_reads_anything_with_any_sql(compiled):
     graph = compiled(
         'refresh "5 minutes", append true',
         """SELECT now()::DateTime AS at, (row_number() OVER ())::UInt64 AS place
-        FROM __ref("of_day")(day = today()) AS a JOIN __ref("hourly") AS b USING id, __source("events") LIMIT 3
+        FROM __ref("of_day")(day = today()) AS a JOIN __ref("hourly") AS b USING id,
+            __source("events") LIMIT 3
         UNION ALL SELECT now(), dictGet(__ref("names"), 'n', 1)""",
     )
     model = graph.models["m"]

@@ -13,7 +13,7 @@ def write_names(project, prefix):
 
 def with_dictionary(project):
     write_names(project, "a")
-    columns = "[{name: key, type: UInt64}, {name: name, type: String}]"
+    columns = "{key: UInt64, name: String}"
     project.write(
         "sources/keys.yml", f"sources: [{{name: keys, kind: file, path: seeds/keys.csv, columns: {columns}}}]"
     )
@@ -62,13 +62,16 @@ def test_no_insert_fails_and_no_name_is_stale_as_it_or_its_table_is_rebuilt(buil
 
 def test_tests_and_checks_use_a_dictionary_that_is_not_built(project):
     with_dictionary(project.with_stream())
-    calls = """SELECT key, dictHas(__ref("names"), key) AS known, dictGetOrNull(__ref("names"), 'name', key) AS name,
-        dictGetOrDefault(__ref("names"), 'name', key + dictHas(__ref("names"), 1), '?') AS next FROM __ref("parsed")"""
+    calls = """SELECT key, dictHas(__ref("names"), key) AS known,
+        dictGetOrNull(__ref("names"), 'name', key) AS name,
+        dictGetOrDefault(__ref("names"), 'name', key + dictHas(__ref("names"), 1), '?') AS next
+        FROM __ref("parsed")"""
     project.model("calls", calls, "kind view")
     project.write(
         "tests/calls.sql",
         """TEST ();
-        WITH __ref__parsed AS (SELECT arrayJoin([0, 1]) AS key), __source__keys AS (SELECT 1 AS key, 'one' AS name),
+        WITH __ref__parsed AS (SELECT arrayJoin([0, 1]) AS key),
+        __source__keys AS (SELECT 1 AS key, 'one' AS name),
         __expected__calls AS (
             SELECT 0 AS key, 0 AS known, NULL AS name, 'one' AS next UNION ALL SELECT 1, 1, 'one', '?'),
         __expected__named AS (SELECT arrayJoin(['', 'one']) AS name)
@@ -102,9 +105,17 @@ def test_a_staged_dictionary_on_shards_is_published_erased_from_and_cleaned_up(t
         assert [name_of(project, 1, shard) for shard in (0, 1)] == ["20", "20"]
         project.run("erase", "key=1", "--confirm", "ERASE", "--auto-approve")
         assert [name_of(project, 1, shard) for shard in (0, 1)] == ["", ""]
-        project.run("deployment", "rollback", "--auto-approve")
+        project.run("deployment", "rollback", "--previous", "--auto-approve")
         assert (name_of(project, 1), name_of(project, 2)) == ("", "10")
-        project.run("janitor", "--retention-days", "0", "--keep-rollbacks", "0", "--auto-approve")
+        project.run(
+            "janitor",
+            "--retention-days",
+            "0",
+            "--minimum-rollback-deployments",
+            "0",
+            "--apply",
+            "--auto-approve",
+        )
         assert len(entries_views(project)) == 1
 
 

@@ -103,7 +103,7 @@ def test_staged_schedules_on_shards_read_all_shards_and_keep_their_rows(two_shar
         for shard in (0, 1):
             assert samples(project, shard) == [0, 100]
             assert project.rows("SELECT * FROM tbl__whole", shard) == [(100,)]
-        project.run("deployment", "rollback", "--auto-approve")
+        project.run("deployment", "rollback", "--previous", "--auto-approve")
         project.run("refresh")
         assert samples(project) == [0, 100, 100]
         assert project.json("status")["health"] == "ok"
