@@ -125,7 +125,7 @@ def test_a_kill_leaves_a_dictionary_that_answers(built):
     with traffic(built, (*STANDARD_READS, "SELECT count() FROM tbl__named WHERE name != ''")):
         write_names(built, "k")
         for _ in kill_points(built, "build", "--auto-approve", "--select", "names", step=9, first=8):
-            built.run("doctor", "--fix", "--auto-approve", code=None)
+            built.run("doctor", "--fix", code=None)
             assert name_of(built, 1) == built.value("SELECT name FROM raw__keys WHERE key = 1")
             assert len(entries_views(built)) == 1
     assert built.value("SELECT count() FROM tbl__named WHERE name != ''") == built.sent

@@ -114,7 +114,7 @@ def test_staged_schedules_on_shards_read_all_shards_and_keep_their_rows(two_shar
 def test_an_appending_model_survives_kills_under_traffic(built):
     with_schedules(built).build()
     Doomed(built, ["build", "--auto-approve"], ["STOP VIEW", "INSERT INTO"]).wait()
-    built.run("doctor", "--fix", "--auto-approve", code=None)
+    built.run("doctor", "--fix", code=None)
     assert status_of(built, "samples")["refresh"]["stopped"] is False
     with traffic(
         built, (*STANDARD_READS, "SELECT count() FROM tbl__samples", "SELECT events FROM view__shown")

@@ -4,7 +4,7 @@ from tests.harness.project import Project
 from tests.harness.reconfigured import restart
 from tests.harness.servers import Servers
 
-OF_KEY = 'SELECT * FROM __ref("everything") WHERE key = {key:UInt64} AND toDate({day:String}) > '2020-01-01''
+OF_KEY = 'SELECT * FROM __ref("everything") WHERE key = {key:UInt64} AND toYear(toDate({day:String})) > 0'
 TOTAL = """SELECT count() AS events, max(id) FROM __ref("of_key")(key = {k:UInt8}, day = '2026-01-01') AS p"""
 
 

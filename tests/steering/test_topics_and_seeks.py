@@ -109,7 +109,7 @@ def test_a_seek_on_shards_is_exact_after_kills_under_traffic_and_once_rows_have_
         notes = set()
         with traffic(project, check=False):
             for number in kill_points(project, *command, step=19, first=30):
-                project.run("doctor", "--fix", "--auto-approve", code=None)
+                project.run("doctor", "--fix", code=None)
                 notes.update(status(project)["notes"])
                 if number % 2:
                     steer(project, "resume")
