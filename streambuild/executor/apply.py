@@ -20,7 +20,7 @@ from streambuild.planner.plan import Plan, basis_of, create_database
 from streambuild.planner.steps import Step
 from streambuild.sql import names
 from streambuild.warehouse.client import Client, Unreachable
-from streambuild.warehouse.inspect import read_catalog, read_database_engine, read_identities
+from streambuild.warehouse.inspect import read_database_engine, read_identities, read_inventory
 
 # How long a failed run waits for a restarting server, so as not to leave a source held.
 RECONNECT_SECONDS = 15
@@ -99,7 +99,7 @@ def _writing(clients: Sequence[Client], run: Run) -> Iterator[tuple[list[Session
         for session in sessions:
             session.lock.acquire()
             stack.callback(session.end)
-        catalogs = [read_catalog(client) for client in clients]
+        catalogs = [read_inventory(client) for client in clients]
         if names.RUNS not in catalogs[0].relations:
             recorder.create_table()
         stack.callback(recorder.flush)
@@ -113,7 +113,7 @@ def _writing(clients: Sequence[Client], run: Run) -> Iterator[tuple[list[Session
             ):
                 with sessions[0].step("Heal after an interrupted run"):
                     heal(sessions)
-                catalogs = [read_catalog(client) for client in clients]
+                catalogs = [read_inventory(client) for client in clients]
             yield sessions, catalogs
             _report_gaps(sessions)
         except BaseException as error:

@@ -14,7 +14,7 @@ from streambuild.planner.operations.switches import Sweep
 from streambuild.planner.sources import holds
 from streambuild.planner.steps import Step
 from streambuild.sql import names
-from streambuild.warehouse.inspect import read_catalog
+from streambuild.warehouse.inspect import read_inventory
 
 
 def held_sources(catalog: Catalog) -> list[str]:
@@ -32,12 +32,12 @@ def heal(sessions: Sequence[Session]) -> bool:
         for session in sessions:
             stack.enter_context(session.shielded())
             session.settle()
-        journals = [read_journal(session.client, read_catalog(session.client)) for session in sessions]
+        journals = [read_journal(session.client, read_inventory(session.client)) for session in sessions]
         committed = any(journal and journal.decides for journal in journals)
         for session, journal in zip(sessions, journals, strict=True):
             if committed and journal:
                 roll_forward(session, journal)
-        catalogs = [read_catalog(session.client) for session in sessions]
+        catalogs = [read_inventory(session.client) for session in sessions]
         runs = [StepRun(session, Step("Heal")) for session in sessions]
         # Every source flows again before any caught rows are passed on, which can fail.
         for session, catalog in zip(sessions, catalogs, strict=True):

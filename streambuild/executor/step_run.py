@@ -33,6 +33,7 @@ class StepRun:
         # Source to its rows by hour, as they stood at its snapshot.
         self.tallies: dict[str, Counter[int]] = {}
         self.left_out_redeliveries = False
+        self.fell_behind = False
         # The tables that were found to hold no more than their successors.
         self.level_tables: set[str] = set()
         # Whether each Kafka source's consumer was running when this step first held it.

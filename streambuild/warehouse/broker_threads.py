@@ -46,8 +46,9 @@ def read_thread_shortage(client: Client, planned: Iterable[KafkaSource] = ()) ->
         threads |= {
             (client.database, names.kafka(source.name)): _threads(source.settings) for source in planned
         }
-        needed, available = sum(threads.values()), _pool_size(client)
-        if 0 < available < needed:
+        needed = sum(threads.values())
+        # Reading the server's settings is slow, and every pool has one thread.
+        if needed > 1 and 0 < (available := _pool_size(client)) < needed:
             return ThreadShortage(needed, available)
     return None
 

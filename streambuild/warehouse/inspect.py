@@ -59,6 +59,17 @@ def read_catalog(client: Client) -> Catalog:
     )
 
 
+def read_inventory(client: Client) -> Catalog:
+    """A catalog with only the relations and their marks, which is all that a run needs once it has a plan."""
+    return Catalog(
+        database=client.database,
+        version=client.version,
+        now=0,
+        relations=read_relations(client),
+        detached=read_detached(client),
+    )
+
+
 def _own_drop_limit(client: Client, servers: int) -> int:
     """A setting of the connection or the user's profile takes the place of the server's limit."""
     name = "max_table_size_to_drop"

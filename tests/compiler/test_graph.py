@@ -102,13 +102,12 @@ def test_a_disabled_pipeline_is_left_out(shop):
         ("m", '__source("items")', "", 'Write __ref("items")'),
         ("m", '__ref("off")', "", "`off` is disabled"),
         ("m", '__ref("m")', "", "cycle: m -> m"),
-        ("m", '__ref("report")', "", "no model may read a view"),
-        ("m", '__ref("report")', VIEW, "no model may read a view"),
+        ("m", '__ref("report")', "", "a streaming model cannot read a view"),
         ("m", '__ref("items", ref_type="reference")', VIEW, "without ref_type"),
         ("m", '__source("events")', "order_by [], relation_name tbl__items", "already that of the model"),
         ("m", '__source("events")', "order_by [], relation_name old_orders", "`legacy` adopts"),
         ("m", '__source("rates")', "", "is a file"),
-        ("m", joining('__source("crm", ref_type="reference")'), "", "can only drive a model"),
+        ("m", joining('__source("crm", ref_type="reference")'), "", "a streaming model cannot join it"),
     ],
 )
 def test_mistakes(shop, name, reads, header, expected):

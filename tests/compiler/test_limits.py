@@ -45,7 +45,7 @@ def test_one_short_error(project, files, expected):
     [
         (SOURCES, "sources:\n" + "- a\n" * 5000),
         (LOCAL, "[vars]\n" + lines('vN = "${wN}"', 200)),
-        (MODEL, "MODEL (kind view); SELECT " + lines("aN,", 500) + "b"),
+        (MODEL, "MODEL (); SELECT " + lines("aN,", 500) + "b"),
     ],
     ids=["yaml", "toml", "sql"],
 )

@@ -1,12 +1,15 @@
 """A rebuild under traffic counts every row once, and no reader or writer notices."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from streambuild.executor import chunks
+from streambuild.executor.operations import replays
 from streambuild.planner.rebuild import inputs
 from streambuild.planner.sources import holds
+from tests.harness.interference import before
 from tests.harness.project import PARSED_FROM_KAFKA, PARSED_FROM_TABLE, SUMMING, TOTALS, event
 from tests.harness.traffic import traffic
 from tests.harness.waiting import wait_until
@@ -163,3 +166,26 @@ def test_an_adopted_table_fed_by_its_own_kafka_consumer_is_exact(project):
         project.build()
     project.adopted = True
     project.assert_exact()
+
+
+def test_a_build_that_cannot_catch_up_says_so_before_its_last_hold(built, monkeypatch):
+    monkeypatch.setattr(replays, "_CAUGHT_UP", 10)
+    feed = replays._feed
+
+    def feed_as_more_arrive(run, tables):
+        if not run.held_since:
+            built.send(20)
+        return feed(run, tables)
+
+    monkeypatch.setattr(replays, "_feed", feed_as_more_arrive)
+    with before("INSERT INTO", lambda: built.send(20), skip=1):
+        events = [
+            json.loads(line) for line in built.run("build", "--auto-approve", "--events").stdout.splitlines()
+        ]
+    told = [
+        e["kind"]
+        for e in events
+        if e["kind"] == "source_released" or "cannot catch up" in e.get("message", "")
+    ]
+    assert told == ["source_released", "warning", "source_released"]
+    built.assert_exact()

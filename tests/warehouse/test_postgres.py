@@ -77,14 +77,15 @@ def test_a_refresh_under_way_is_no_part_of_a_plan(project, crm):
     assert project.json("plan", "--changed", "--prune")["changes"] == []
 
 
-def test_append_keeps_each_refresh_and_a_rebuild_asks_before_losing_them(project, crm):
+def test_append_keeps_each_refresh_and_only_a_full_refresh_loses_them(project, crm):
     crm.declare(append=True)
     project.build()
     assert crm.labels() == {"old": KEYS}
     crm.sql("UPDATE {0} SET label = 'new'")
     crm.refresh()
     assert crm.labels() == {"old": KEYS, "new": KEYS}
-    assert "--allow-history-loss" in project.build(code=1)
+    assert "keeps all 14 rows" in project.build()
+    assert "--allow-history-loss" in project.build("--full-refresh", code=1)
     project.build("--allow-history-loss")
     assert crm.labels() == {"new": KEYS}
 
@@ -131,7 +132,7 @@ def test_the_plan_warns_of_appended_sums_and_refuses_an_old_server(project, crm,
     crm.declare(append=True, table=f"public.{crm.name}")
     project.edit("pipelines/pl__crm/customers.sql", "MODEL (", 'MODEL (engine "SummingMergeTree()", ')
     assert "to the totals of customers again" in project.json("plan")["warnings"][0]
-    monkeypatch.setattr("streambuild.planner.sources.postgres.FIRST_VERSION_WITH_REFRESH", (99, 1))
+    monkeypatch.setattr("streambuild.planner.rebuild.schedules.FIRST_VERSION_WITH_REFRESH", (99, 1))
     assert "ClickHouse 99.1 or later" in project.build(code=1)
 
 

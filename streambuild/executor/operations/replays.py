@@ -1,5 +1,6 @@
 """Fills shadow tables, and shows for each INSERT that it took in all of its rows."""
 
+import time
 from collections.abc import Iterable
 
 from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
@@ -14,6 +15,8 @@ from streambuild.warehouse.inherited import WHOLE_RESULTS
 # Few enough rows to add within the last hold.
 _CAUGHT_UP = 10_000
 _MOST_ROUNDS = 20
+# After so many rounds with no smaller backlog, more would only let it grow.
+_PATIENT_ROUNDS = 3
 _THREADED: Settings = {"max_insert_threads": 4, "parallel_view_processing": 1}
 _IN_ORDER: Settings = {"max_threads": 1, "max_insert_threads": 1}
 
@@ -41,13 +44,30 @@ def replay(operation: Replay, run: StepRun) -> None:
 
 @perform.register
 def catch_up(operation: CatchUp, run: StepRun) -> None:
-    for _ in range(_MOST_ROUNDS):
+    backlogs: list[int] = []
+    while True:
+        started = time.monotonic()
         waiting = [spool for spool in operation.spools if run.count(spool.table)]
         perform_all((spool.move for spool in waiting), run)
-        fed = _feed(run, ((spool, spool.batch) for spool in waiting if spool.batch))
+        backlogs.append(sum(_feed(run, ((spool, spool.batch) for spool in waiting if spool.batch))))
         perform_all((spool.empty for spool in waiting), run)
-        if sum(fed) < _CAUGHT_UP:
+        if backlogs[-1] < _CAUGHT_UP:
             return
+        if len(backlogs) == _MOST_ROUNDS or _is_not_gaining(backlogs):
+            break
+    if not run.fell_behind:
+        run.fell_behind = True
+        run.session.warn(
+            "The build cannot catch up, because rows arrive about as fast as it replays them. "
+            f"Its last hold will add some {backlogs[-1]:,} rows, which took {time.monotonic() - started:.1f} s "
+            "in the last round. To avoid that, cancel it and build at a quieter time."
+        )
+
+
+def _is_not_gaining(backlogs: list[int]) -> bool:
+    return len(backlogs) > _PATIENT_ROUNDS and min(backlogs[-_PATIENT_ROUNDS:]) >= min(
+        backlogs[:-_PATIENT_ROUNDS]
+    )
 
 
 @perform.register
