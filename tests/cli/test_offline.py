@@ -36,7 +36,7 @@ def run(*arguments, code=0, **options):
 
 
 def test_compile_writes_the_manifest_the_graph_and_ddl(shop):
-    assert json.loads(run("compile", "--json").stdout)["models"] == 8
+    assert json.loads(run("compile", "--json").stdout)["models"] == 10
     manifest = json.loads((shop / "target/manifest.json").read_text())
     assert manifest["pipelines"]["pl__orders"]["protection"]["confirmation"] == "DEPLOY_ORDERS"
     assert (

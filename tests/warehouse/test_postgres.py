@@ -86,7 +86,7 @@ def test_append_keeps_each_refresh_and_only_a_full_refresh_loses_them(project, c
     assert crm.labels() == {"old": KEYS, "new": KEYS}
     assert "keeps all 14 rows" in project.build()
     assert "--allow-history-loss" in project.build("--full-refresh", code=1)
-    project.build("--allow-history-loss")
+    project.build("--full-refresh", "--allow-history-loss")
     assert crm.labels() == {"new": KEYS}
 
 
