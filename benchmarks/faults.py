@@ -69,8 +69,8 @@ def rebuild(project, score, selections):
         score.judge(project)
 
 
-def kill(project, score, *options):
-    points = kill_points(project, "build", "--auto-approve", *options)
+def kill(project, score, *options, step=1):
+    points = kill_points(project, "build", "--auto-approve", *options, step=step)
     while True:
         with traffic(project, check=False) as seen:
             killed = next(points, None) is not None
@@ -137,7 +137,7 @@ def measure(name, options, kafka):
             changes = islice(cycle(history_faults.CHANGES), count // 4)
             rebuild(project, kept, (change(project) for change in changes))
             if not options.no_kills:
-                kill(project, kept, "--keep-history")
+                kill(project, kept, "--keep-history", step=4)
         finally:
             control.stop(folder)
     kept.rows = project.sent

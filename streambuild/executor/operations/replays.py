@@ -60,7 +60,8 @@ def catch_up(operation: CatchUp, run: StepRun) -> None:
         run.session.warn(
             "The build cannot catch up, because rows arrive about as fast as it replays them. "
             f"Its last hold will add some {backlogs[-1]:,} rows, "
-            f"which took {time.monotonic() - started:.1f} s in the last round. To avoid that, cancel it and build at a quieter time."
+            f"which took {time.monotonic() - started:.1f} s in the last round. "
+            "To avoid that, cancel it and build at a quieter time."
         )
 
 
