@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal, TypeAlias
 
 ModelKind: TypeAlias = Literal["table", "view", "dictionary"]
@@ -72,6 +73,7 @@ def are_typed(columns: Iterable[Column]) -> bool:
     return all(column.type for column in columns)
 
 
+@lru_cache(maxsize=256)
 def engine_family(engine: str) -> str:
     """`ReplicatedReplacingMergeTree(v)` gives `ReplacingMergeTree`."""
     return engine.partition("(")[0].strip().removeprefix("Replicated").removeprefix("Shared")

@@ -52,8 +52,25 @@ class Body:
 
     file_text: FileText
     query: Query
-    flat: list[Token]
-    nested: list[Token]
+    _tokens: tuple[list[Token], list[Token]] | None
+
+    @property
+    def flat(self) -> list[Token]:
+        return self._lexed()[0]
+
+    @property
+    def nested(self) -> list[Token]:
+        return self._lexed()[1]
+
+    def forget_tokens(self) -> None:
+        """They take most of a compile's memory, and few checks between models need them again."""
+        self._tokens = None
+
+    def _lexed(self) -> tuple[list[Token], list[Token]]:
+        if self._tokens is None:
+            flat = tokenize(self.query.text)
+            self._tokens = flat, nest(flat)
+        return self._tokens
 
 
 @dataclass(frozen=True)
@@ -102,7 +119,7 @@ class Reader:
                 for token in (token for token in flat if token.key == ";"):
                     hint = "Remove this `;` or what follows it. Each query needs a header of its own."
                     raise SqlSyntaxError("The body must be one statement.", token.start, hint)
-            return Body(file_text, query, flat, nest(flat))
+            return Body(file_text, query, (flat, nest(flat)))
         except SqlSyntaxError as error:
             file_text.report(error)
             return None

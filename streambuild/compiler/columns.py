@@ -96,6 +96,8 @@ def _report_no_cast(file_text: FileText, tokens: list[Token], name: str | None) 
 
 def _loose_operator(tokens: list[Token], output: Output) -> Token | None:
     """The operator whose first operand an output's cast misses."""
+    if len(output.expression) == 1:
+        return None
     # CAST(...) encloses its operand; only `::` can miss part of it.
     while tokens[0] is not output.expression[0]:
         if tokens[0].key != "(":

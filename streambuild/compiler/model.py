@@ -46,6 +46,7 @@ class ModelDraft:
     all_columns: bool
     # The body before its outputs were given aliases. The offsets in `path` and `tables_named` refer to it.
     body: Body
+    # Empty unless the model aggregates.
     path: DrivingPath
     tables_named: list[TableName]
 
@@ -127,9 +128,10 @@ def compile_model(
     )
     if model.time_column and storage and all_columns and not body.file_text.errors:
         check_time_column(block, model)
-    return ModelDraft(
-        model, block, keys, body.file_text, all_columns, written, path, tables_named(written.nested)
-    )
+    named = tables_named(written.nested)
+    written.forget_tokens()
+    path = path if model.aggregates else DrivingPath()
+    return ModelDraft(model, block, keys, body.file_text, all_columns, written, path, named)
 
 
 def _name_outputs(body: Body, select: Select, outputs: list[Output], reader: Reader) -> Body:

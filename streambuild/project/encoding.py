@@ -1,6 +1,7 @@
 """Chooses the encoding in which a project file or a lookup file is read."""
 
 import io
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -31,6 +32,9 @@ def find_encoding(file: str | Path) -> Encoding:
     """
     with open(file, "rb") as stream:
         start = stream.peek(4)
+        # The usual file is short and plain, and a project has thousands.
+        if start.isascii() and b"\0" not in start and len(start) == os.fstat(stream.fileno()).st_size:
+            return Encoding("utf-8")
         for name in _UNICODE:
             if start.startswith("\ufeff".encode(name)):
                 return Encoding(name, has_mark=True)

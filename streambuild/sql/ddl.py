@@ -48,6 +48,8 @@ def storage_lines(storage: Storage) -> list[str]:
 
 def _column(column: Column, storage: Storage, comments: Mapping[str, str]) -> str:
     name = column.name
+    if not (comments or storage.codecs or storage.column_ttls):
+        return f"{identifier(name)} {column.type}"
     clauses = (
         identifier(name),
         column.type,

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 Scalar: TypeAlias = str | int | float | bool
@@ -14,6 +15,7 @@ _UNESCAPED = {"a": "\a", "b": "\b", "e": "\x1b", "f": "\f", "n": "\n", "r": "\r"
 _UNESCAPED |= {"0": "\0", "N": ""} | {character: character for character in "\\'\"`/="}
 
 
+@lru_cache(maxsize=4096)
 def identifier(*parts: str) -> str:
     """`identifier("db", "t")` gives `` `db`.`t` ``."""
     return ".".join(f"`{part.translate(_NAME_ESCAPES)}`" for part in parts)

@@ -57,7 +57,7 @@ def _tables(tokens: Sequence[Token], hidden: frozenset[str], in_select: bool) ->
             in_with = in_with and key != "SELECT"
         elif in_with and before in ("AS", "RECURSIVE") and token.is_name:
             hidden |= {unquote(token.text)}
-        elif token.is_name and (before == "IN" or (lists_tables and before in ("FROM", "JOIN", ","))):
+        elif (before == "IN" or (lists_tables and before in ("FROM", "JOIN", ","))) and token.is_name:
             yield from _table_at(tokens, index, hidden, before != "IN")
         if before == "IN" and key == "(" and len(token.inner) in (1, 3) and token.inner[0].is_name:
             yield from _table_at(token.inner, 0, hidden, False)
