@@ -55,7 +55,9 @@ def read_view_columns(file_text: FileText, select: Select) -> tuple[list[Column]
             file_text.error("The list of outputs has a stray comma.", select.clauses["SELECT"][0].start)
             continue
         outputs.append(output := read_output(tokens))
-        name = "*" if _is_star(tokens) else output.name or file_text.text[tokens[0].start : tokens[-1].end]
+        # `f(*) AS x` is one column, while `* APPLY sum` only looks as if it had an alias.
+        is_one = (output.alias and tokens[-2].key == "AS") or output.type or not _is_star(tokens)
+        name = (output.name or file_text.text[tokens[0].start : tokens[-1].end]) if is_one else "*"
         type_ = output.type if output.name and not _loose_operator(tokens, output) else None
         if name in columns and type_ and columns[name].type:
             file_text.error(f"Two outputs are named `{name}`.", tokens[-1].start, "Rename one of them.")

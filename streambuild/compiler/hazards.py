@@ -89,5 +89,5 @@ def why_engine_is_refused(storage: Storage) -> tuple[str, str] | None:
         "build, even a failed one, could send the model's whole history somewhere else again."
     )
     guess = did_you_mean(storage.family, [*_MERGE_TREES, *INSIDE_ENGINES - {storage.family}])
-    hint = "Use a MergeTree engine. To send its rows on, create a materialized view of your own on its table."
+    hint = "Use a MergeTree engine. To send its rows on, declare a sink in sinks/."
     return message, guess or hint

@@ -33,6 +33,8 @@ class StepRun:
         # Source to its rows by hour, as they stood at its snapshot.
         self.tallies: dict[str, Counter[int]] = {}
         self.left_out_redeliveries = False
+        # Each refreshable view that was stopped, to when its next refresh was due.
+        self.due: dict[str, int] = {}
         self.fell_behind = False
         # The tables that were found to hold no more than their successors.
         self.level_tables: set[str] = set()

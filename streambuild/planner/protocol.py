@@ -76,6 +76,7 @@ def write_protocol(
     yield from (hold.release() for hold in step.holds.values())
     yield Meet()
     yield from step.after_release
+    yield from step.afterwards
     links = [operation for operation in step.fill if isinstance(operation, Link)]
     yield Sweep(
         tuple(name for link in links for name in (link.input.snapshot or "", link.shadow)), has_dictionaries

@@ -39,6 +39,8 @@ class StepDraft:
     switch: list[Statement] = field(default_factory=list)
     # Journalled too, but sent once the rows flow again. Each may fail.
     after_release: list[Statement] = field(default_factory=list)
+    # What a killed run may leave undone.
+    afterwards: list[Operation] = field(default_factory=list)
     # The sources to hold for their split and for the switch.
     holds: dict[str, SourceHold] = field(default_factory=dict)
     # Those that are Kafka sources, with their consumer group.

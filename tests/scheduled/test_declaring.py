@@ -123,3 +123,9 @@ def test_a_warning_about_single_inserts_names_a_schedule_which_cures_it(compiled
     (warning,) = compiled(STREAMING, sql).warnings
     assert 'refresh "5 MINUTE"' in warning.hint
     assert compiled(f'{STREAMING}, refresh "5 MINUTE"', sql).warnings == ()
+
+
+def test_only_a_bare_star_hides_the_columns_of_a_view(compiled):
+    sql = 'SELECT cityHash64(*)::UInt64 AS a, sipHash64(*) AS b, * APPLY sum FROM __ref("base")'
+    columns = compiled("kind view", sql).models["m"].columns
+    assert [(column.name, column.type) for column in columns] == [("a", "UInt64"), ("b", ""), ("*", "")]

@@ -60,6 +60,16 @@ def test_no_insert_fails_and_no_name_is_stale_as_it_or_its_table_is_rebuilt(buil
     built.assert_tidy()
 
 
+def test_a_disabled_reader_is_cut_off_before_a_new_key_would_fail_its_inserts(built):
+    with_dictionary(built).build()
+    built.edit("pipelines/pl__main/named.sql", "MODEL (", "MODEL (enabled false, ")
+    built.edit("pipelines/pl__main/names.sql", '["key"]', '["key", "one"]')
+    built.edit("pipelines/pl__main/names.sql", "SELECT", "SELECT 1::UInt8 AS one,")
+    assert "tbl__named is disabled" in built.build("--changed")
+    built.send(5)
+    built.assert_exact()
+
+
 def test_tests_and_checks_use_a_dictionary_that_is_not_built(project):
     with_dictionary(project.with_stream())
     calls = """SELECT key, dictHas(__ref("names"), key) AS known,

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.harness.interference import before
 from tests.harness.kills import Doomed, kill_points
 from tests.harness.project import Project
 from tests.harness.traffic import STANDARD_READS, traffic
@@ -120,8 +121,21 @@ def test_an_appending_model_survives_kills_under_traffic(built):
         built, (*STANDARD_READS, "SELECT count() FROM tbl__samples", "SELECT events FROM view__shown")
     ):
         for _ in kill_points(built, "build", "--auto-approve", step=17, first=20):
-            before = len(samples(built))
+            count = len(samples(built))
             built.run("refresh")
-            assert len(samples(built)) == before + 1
+            assert len(samples(built)) == count + 1
     built.assert_exact()
     built.assert_tidy()
+
+
+def test_a_refresh_that_falls_due_during_a_rebuild_is_made_up_for(project):
+    project.model("samples", "SELECT 1::UInt8 AS one", 'refresh "3 SECOND", append true')
+    project.build()
+    with before("EXCHANGE", lambda: wait_until_due(project)):
+        assert "done   Refresh samples" in project.build()
+
+
+def wait_until_due(project):
+    period = "SELECT intDiv(toUInt32(now()), 3)"
+    first = project.value(period)
+    wait_until(lambda: project.value(period) > first)

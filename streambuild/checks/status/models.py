@@ -135,7 +135,10 @@ def _with_refresh(
             # Until the first scheduled refresh, the build that filled the table counts as the last success.
             found.append(replace(refresh, last_success=refresh.last_success or table.definition.built_at))
             if refresh.error and table.definition.dictionary:
-                hint = f"If the login has changed, run `streambuild build --select {status.name}`."
+                hint = (
+                    "Fix it before the server restarts, or every lookup will fail. If the login has changed, "
+                )
+                hint += f"run `streambuild build --select {status.name}`."
                 problems.append(
                     Problem("error", f"Its last load failed: {refresh.error}", hint, shard.number)
                 )

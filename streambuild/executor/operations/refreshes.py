@@ -3,7 +3,7 @@
 from streambuild.errors import StreamBuildError
 from streambuild.executor.operations.base import perform
 from streambuild.executor.step_run import StepRun
-from streambuild.planner.operations.refreshes import Refresh, StopRefreshes
+from streambuild.planner.operations.refreshes import IfOverdue, Refresh, StopRefreshes
 from streambuild.warehouse.refreshes import read_refreshes
 
 
@@ -22,8 +22,23 @@ def refresh(operation: Refresh, run: StepRun) -> None:
 def stop_refreshes(operation: StopRefreshes, run: StepRun) -> None:
     perform(operation.note, run)
     _await_rest(run, operation.view)
+    if (state := read_refreshes(run.client).get(operation.view)) and state.next and not state.stopped:
+        run.due[operation.view] = state.next
     perform(operation.stop, run)
     _await_rest(run, operation.view)
+
+
+@perform.register
+def refresh_if_overdue(operation: IfOverdue, run: StepRun) -> None:
+    due = run.due.get(operation.stopped_view)
+    successor = read_refreshes(run.client).get(operation.refresh.view)
+    if (
+        due
+        and successor
+        and not successor.running
+        and (successor.next or 0) > due > (successor.last_success or 0)
+    ):
+        perform(operation.refresh, run)
 
 
 class _Failed(StreamBuildError):

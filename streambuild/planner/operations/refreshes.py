@@ -36,3 +36,15 @@ class StopRefreshes(Operation):
         yield comment(f"Stop {self.view} between two refreshes")
         yield from self.note.script()
         yield from self.stop.script()
+
+
+@dataclass(frozen=True)
+class IfOverdue(Operation):
+    """Makes up for a refresh that fell due while a view was stopped, since its successor knows of none."""
+
+    stopped_view: str
+    refresh: Refresh
+
+    def script(self) -> Iterator[str]:
+        yield comment(f"Only if a refresh of {self.stopped_view} fell due during the build:")
+        yield from self.refresh.script()

@@ -135,8 +135,9 @@ def _views_to_stop(closure: Closure, pruned: Collection[str]) -> Iterator[Relati
     reshaped = set(pruned)
     for name, model in replaced.items():
         live = draft.catalog.relations.get(name)
-        old = live.definition.columns if live and live.mark and live.mark.definition else ()
-        if loses_columns(old, model.columns):
+        built = live.built if live else None
+        old_key = built.dictionary.key if built and built.dictionary else ()
+        if built and (loses_columns(built.columns, model.columns) or old_key not in ((), model.key)):
             reshaped.add(name)
     reshaped |= {names.raw(source) for source in closure.reshaped_files}
     for view in draft.layout.feeds.values():

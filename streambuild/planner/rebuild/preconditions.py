@@ -157,8 +157,9 @@ def _check_schema_policy(draft: Draft, model: Model) -> None:
 def _warn_of_local_rows(draft: Draft, models: list[Model]) -> None:
     is_sharded = draft.layout.is_sharded
     for model in models:
+        is_local = model.is_streaming or (model.driving and not draft.graph.settings.cluster)
         for reference in model.query.references:
-            if model.is_streaming and reference.ref_type and is_sharded(reference.name):
+            if is_local and reference.ref_type and is_sharded(reference.name):
                 draft.warnings.append(
                     f"{model.name} joins {reference.name}, which is streamed, so on each shard it sees only "
                     "that shard's rows. Key both topics so that matching rows meet, or use "

@@ -5,10 +5,12 @@ from streambuild.compiler.graph import Model
 from streambuild.planner.draft import Draft
 from streambuild.planner.history.keeping import Keeping
 from streambuild.planner.operations.base import Statement
+from streambuild.planner.operations.refreshes import IfOverdue, Refresh
 from streambuild.planner.operations.replays import Fill, Replay
 from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.refreshes import start_refreshes, stop_refreshes
 from streambuild.planner.steps import StepDraft
+from streambuild.sql import names
 from streambuild.sql.query import subquery
 
 # Before it, refreshable views were experimental.
@@ -25,6 +27,14 @@ def fill_scheduled(closure: Closure, step: StepDraft, model: Model, keeping: Kee
         step.fill += [*stops, keeping.copy_at_rest()]
         # In a direct build the switch drops the old view.
         step.switch += start_refreshes(draft, stops) if closure.deployment else []
+        feed = names.feed(model.name, closure.deployment)
+        start = Statement(draft.ddl.system("REFRESH VIEW", feed))
+        refresh = Refresh(model=model.name, view=feed, start=start, may_fail=True)
+        step.afterwards += [IfOverdue(stop.view, refresh) for stop in stops]
+        if stops:
+            draft.notes.append(
+                f"{model.name} is not refreshed during the build. If refreshes fall due, one runs after it."
+            )
     # One more run could count a period twice, unless the engine replaces rows by their key.
     if keeping and model.storage.family != "ReplacingMergeTree":
         step.fill.append(
@@ -55,7 +65,14 @@ def check_server(draft: Draft, model: Model, shards: int) -> None:
             model.file,
         )
     split = next(filter(draft.layout.is_sharded, model.inputs), None)
-    if (model.schedule or model.dictionary) and split and shards > 1 and not draft.graph.settings.cluster:
+    # A model that has a driving input gets a warning instead.
+    if (
+        model.kind != "view"
+        and not model.driving
+        and split
+        and shards > 1
+        and not draft.graph.settings.cluster
+    ):
         draft.refuse(
             f"`{model.name}` would see only one shard's rows of `{split}`.",
             f"Set `cluster` under [targets.{draft.graph.settings.target}], so that it can read all shards.",
