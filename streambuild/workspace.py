@@ -77,7 +77,7 @@ class Workspace:
 
     @cached_property
     def graph(self) -> Graph:
-        """The project as it is built: in the sandbox, every source uses its broker."""
+        """The project as it is built: in the sandbox, no source or sink reaches a real server."""
         graph, sandbox = self.compiled, self.sandbox
         if sandbox is None:
             return graph
@@ -87,6 +87,7 @@ class Workspace:
                 name: source.in_sandbox(sandbox.broker, sandbox.registry)
                 for name, source in graph.sources.items()
             },
+            sinks={name: sink.in_sandbox(sandbox.broker) for name, sink in graph.sinks.items()},
         )
 
     @property
@@ -134,12 +135,12 @@ class Workspace:
                 refuse_live_holder(holder)
 
     def read_secrets(self, sources: Iterable[str]) -> dict[str, str]:
-        """Hands them to the clients, and returns a one-way digest for each source that has any."""
+        """Hands them to the clients, and returns a one-way digest for each source or sink that has any."""
         digests = {}
         problems: list[Diagnostic] = []
         for name in sources:
             try:
-                secrets = self.graph.sources[name].read_secrets()
+                secrets = (self.graph.sinks.get(name) or self.graph.sources[name]).read_secrets()
             except StreamBuildError as error:
                 problems += error.diagnostics
                 continue

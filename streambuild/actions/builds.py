@@ -7,6 +7,7 @@ from dataclasses import replace
 from streambuild.actions.history import outline_histories
 from streambuild.actions.proofs import with_proofs
 from streambuild.actions.schemas import with_schema_warnings
+from streambuild.actions.sinks import sink_digests, with_backlogs, with_destination_checks
 from streambuild.catalog import Catalog
 from streambuild.compiler.graph import Graph
 from streambuild.errors import ProjectError
@@ -41,7 +42,7 @@ def plan_build(workspace: Workspace, request: BuildRequest, *, writing: bool = F
     ]
     outside = replace(
         outside,
-        secret_digests=workspace.read_secrets(scope.sources),
+        secret_digests=workspace.read_secrets(scope.sources) | sink_digests(workspace),
         used_groups=used_groups(workspace, unbuilt),
     )
     # Only a source that is replayed or stalled, or whose models are pruned, needs measuring.
@@ -64,10 +65,11 @@ def plan_build(workspace: Workspace, request: BuildRequest, *, writing: bool = F
         replace(catalog, arrivals=read_arrivals(client, Layout(graph, catalog), streams, moments, suspects))
         for client, catalog in zip(workspace.clients, catalogs, strict=True)
     ]
+    catalogs = with_backlogs(workspace, catalogs)
     outlines = outline_histories(graph, workspace.clients, catalogs, scope, request)
     plan = build.plan_build(graph, catalogs, request, scope, outside, outlines, names.new_run_id())
     plan = with_schema_warnings(workspace.checked(plan), workspace, graph.sources)
-    return with_proofs(plan, workspace.clients)
+    return with_proofs(with_destination_checks(plan, workspace), workspace.clients)
 
 
 def plan_destroy(workspace: Workspace, selectors: Sequence[str], *, writing: bool = False) -> Plan:

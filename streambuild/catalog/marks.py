@@ -9,6 +9,7 @@ from streambuild.catalog import details
 from streambuild.catalog.definition import Definition, Kept
 from streambuild.catalog.details import Details
 from streambuild.catalog.shapes import Column, Dictionary, Storage
+from streambuild.catalog.sinks import SinkDetails
 from streambuild.catalog.spans import Span
 from streambuild.errors import StreamBuildError
 
@@ -19,7 +20,7 @@ FORMAT_VERSION = 2
 Role: TypeAlias = Literal[
     "kafka", "landing", "ingest", "retired", "gate", "stream", "tally", "lookup", "postgres",
     "model", "feed", "stable", "distributed", "deployment", "lock", "history", "work", "progress", "removals",
-    "entries",
+    "entries", "sink",
 ]  # fmt: skip
 _DETAILS: Mapping[str, type[Details]] = {
     "kafka": details.ConsumerDetails,
@@ -38,6 +39,7 @@ _DETAILS: Mapping[str, type[Details]] = {
     "deployment": details.Deployment,
     "lock": details.LockDetails,
     "work": details.CatchDetails,
+    "sink": SinkDetails,
 }
 D = TypeVar("D", bound=Details)
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 Kind: TypeAlias = Literal[
     "held_source", "stale_lock", "leftovers", "view_without_target", "missing_input", "not_fed",
     "stable_view", "offsets_went_backwards", "messages_expired", "missing_grant", "unreachable_shard",
-    "missing_topic", "schema_mismatch",
+    "missing_topic", "schema_mismatch", "broken_sink",
 ]  # fmt: skip
 
 

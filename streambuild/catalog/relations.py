@@ -160,6 +160,8 @@ class Catalog:
     detached: Mapping[str, str] = field(default_factory=dict)
     dependents: tuple[Dependent, ...] = ()
     arrivals: Mapping[str, Arrivals] = field(default_factory=dict)
+    # A sink's outbox to the rows that wait in it. Read only for the plans that need it.
+    backlogs: Mapping[str, int] = field(default_factory=dict)
 
     @cached_property
     def _by_role(self) -> Mapping[Role, list[Relation]]:

@@ -63,6 +63,10 @@ def discover(root: Path, overrides: Overrides, target_dir: Path | None, as_json:
         kinds = max([len("table"), *(len(graph.models[model].kind) for model in pipeline["models"])])
         for model in pipeline["models"]:
             say(f"  {model:<{width}}  {graph.models[model].kind:<{kinds}}  {graph.models[model].relation}")
+    if graph.sinks:
+        say()
+        sinks = ([name, sink.kind, sink.model, sink.address] for name, sink in graph.sinks.items())
+        print_table(["Sink", "Kind", "Model", "Writes"], sinks)
     _say_skipped(graph)
 
 
@@ -86,6 +90,7 @@ def compile_command(
     unchecked = _check(root, overrides, graph, directory) if check else {}
     counts = {"source": len(graph.sources), "pipeline": len(graph.pipelines), "model": len(graph.models)}
     counts |= {"test": len(graph.tests), "audit": len(graph.audits)}
+    counts |= {"sink": len(graph.sinks)} if graph.sinks else {}
     if as_json:
         print_json(
             {

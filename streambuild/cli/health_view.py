@@ -8,6 +8,7 @@ from streambuild.catalog.problems import Problem
 from streambuild.checks.doctor.report import Diagnosis
 from streambuild.checks.status.models import ModelStatus
 from streambuild.checks.status.report import Status
+from streambuild.checks.status.sinks import SinkStatus
 from streambuild.checks.status.sources import SourceStatus
 from streambuild.cli.output import pasteable, print_table, say, styled
 from streambuild.wording import counted
@@ -51,6 +52,11 @@ def print_status(found: Status) -> None:
         model_headers = ["Model", "Pipeline", "State", "Rows", "Size", *refreshed]
         model_rows = (_model_row(model, found.now)[: len(model_headers)] for model in found.models)
         print_table(model_headers, model_rows, right=("Rows", "Size"))
+    if found.sinks:
+        say()
+        sink_headers = ("Sink", "Kind", "Model", "State", "Delivered", "Backlog", "Oldest")
+        sink_rows = (_sink_row(sink, found.now) for sink in found.sinks)
+        print_table(sink_headers, sink_rows, right=("Delivered", "Backlog"))
     say()
     for source in found.sources:
         for note in source.notes:
@@ -73,7 +79,7 @@ def print_status(found: Status) -> None:
 
 def _problems(found: Status) -> Iterator[tuple[str, Problem]]:
     yield from (("", problem) for problem in found.problems)
-    parts: list[SourceStatus | ModelStatus] = [*found.sources, *found.models]
+    parts: list[SourceStatus | ModelStatus | SinkStatus] = [*found.sources, *found.models, *found.sinks]
     yield from ((part.name, problem) for part in parts for problem in part.problems)
 
 
@@ -120,6 +126,18 @@ def _model_row(model: ModelStatus, now: int) -> list[object]:
     size = _size(model.bytes) if model.rows is not None else ""
     refreshed = _ago(model.refresh.last_success, now) if model.refresh else ""
     return [model.name, model.pipeline, (state, color), _number(model.rows), size, refreshed]
+
+
+def _sink_row(sink: SinkStatus, now: int) -> list[object]:
+    states = {
+        "current": ("current", "green"),
+        "drifted": (f"drifted: {sink.drift}", "yellow"),
+        "waiting": ("its model is not live", "dim"),
+        "removed": ("no longer in the project", "dim"),
+    }
+    state = ("broken", "red") if sink.error else states.get(sink.state, (sink.state.replace("_", " "), "dim"))
+    figures = ("" if sink.state == "not_built" else _number(each) for each in (sink.delivered, sink.backlog))
+    return [sink.name, sink.kind, sink.model, state, *figures, _ago(sink.backlog_since, now)]
 
 
 def _number(value: int | None) -> str:

@@ -19,6 +19,7 @@ _MODULES = {
     "status": "health", "doctor": "health",
     "deployment": "deployments", "janitor": "deployments",
     "source": "sources", "produce": "sources", "erase": "erasure", "query": "queries",
+    "sink": "sinks",
     "sandbox": "sandbox", "dev": "dev", "completion": "completion",
 }  # fmt: skip
 

@@ -15,6 +15,7 @@ _GATE_TITLES = {
     "protection": "Protected pipeline",
     "production": "Production target",
     "source": "Source",
+    "sink": "Backfill of",
     "erasure": "Erasure by",
     "history_loss": "History would be lost in",
     "take_over": "Not this project's:",
@@ -58,6 +59,8 @@ def _changes(changes: tuple[Change, ...]) -> Iterator[str]:
             yield _INDENT + styled(f"replay {change.replay}", dim=True)
         if change.history:
             yield _INDENT + styled(change.history)
+        if change.delivery:
+            yield _INDENT + styled(f"delivery {change.delivery}")
         yield from diff_lines(change.column_diff, _INDENT)
         yield from diff_lines(change.sql_diff, _INDENT)
 

@@ -102,6 +102,13 @@ def print_audit(result: AuditResult) -> None:
 def print_verification(found: Verification) -> None:
     for model in found.models:
         _print_model(model)
+    for sink in found.sinks:
+        if sink.state == "not_built":
+            _headline("not_built", sink.name, "the sink is not built")
+        else:
+            figures = f"{counted(sink.delivered, 'row')} delivered, {sink.backlog:,} waiting"
+            detail = sink.error or f"{figures}; the destination itself is not read"
+            _headline("failed" if sink.error else "passed", sink.name, detail)
     for source in found.sources:
         if source.redelivered:
             say(

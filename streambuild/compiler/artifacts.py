@@ -42,6 +42,10 @@ def write_manifest(graph: Graph, directory: Path) -> dict[str, Any]:
             for name, pipeline in graph.pipelines.items()
         },
         "models": {name: _model(model) for name, model in graph.models.items()},
+        "sinks": {
+            name: {"kind": sink.kind, "file": sink.file, "model": sink.model, "writes": sink.address}
+            for name, sink in graph.sinks.items()
+        },
         "skipped": list(graph.disabled),
         "tests": [{"name": test.name, "file": test.file, "models": test.models} for test in graph.tests],
         "audits": [
@@ -58,7 +62,9 @@ def write_compiled(graph: Graph, directory: Path) -> None:
     nodes += [
         {"name": name, "kind": model.kind, "pipeline": model.pipeline} for name, model in graph.models.items()
     ]
-    dag = {"format_version": _FORMAT_VERSION, "nodes": nodes, "edges": [vars(edge) for edge in graph.edges]}
+    nodes += [{"name": name, "kind": "sink", "pipeline": None} for name in graph.sinks]
+    edges = [vars(edge) for edge in (*graph.edges, *graph.sink_edges)]
+    dag = {"format_version": _FORMAT_VERSION, "nodes": nodes, "edges": edges}
     write_json(directory / "streambuild_dag.json", dag)
     compiled = directory / "compiled"
     files = {f"sources/{name}.sql": source_ddl(graph, source) for name, source in graph.sources.items()}

@@ -13,6 +13,7 @@ from streambuild.compiler.macros.library import BrokenMacros, loaded_macros
 from streambuild.compiler.macros.models import PipelineNamingContext
 from streambuild.compiler.model import compile_model
 from streambuild.compiler.namespace import Namespace
+from streambuild.compiler.sinks import compile_sinks
 from streambuild.compiler.sql_tests import compile_tests
 from streambuild.errors import ProjectError, StreamBuildError
 from streambuild.project.files import name_of
@@ -22,7 +23,7 @@ from streambuild.project.pipelines import Pipeline
 from streambuild.project.problems import Problems
 from streambuild.project.settings import Overrides
 
-_MODEL_FOLDERS = ("pipelines", "macros", "audits", "tests")
+_MODEL_FOLDERS = ("pipelines", "macros", "audits", "tests", "sinks")
 
 
 def compile_project(root: Path, overrides: Overrides) -> Graph:
@@ -40,11 +41,20 @@ def compile_project(root: Path, overrides: Overrides) -> Graph:
             _check_pipeline(pipeline, models, reader, names)
         audits = compile_audits(reader, names)
         tests = compile_tests(reader, names)
+        sinks = compile_sinks(names, models)
     for draft in names.drafts.values() if problems.has_errors else ():
         report_missing_commas(draft.body)
     problems.raise_errors()
     return Graph(
-        project.settings, project.sources, pipelines, models, audits, names.disabled, problems.warnings, tests
+        project.settings,
+        project.sources,
+        pipelines,
+        models,
+        audits,
+        names.disabled,
+        problems.warnings,
+        tests,
+        sinks=sinks,
     )
 
 

@@ -9,6 +9,7 @@ from streambuild.catalog import Column, Dictionary, ModelKind, Schedule, Storage
 from streambuild.errors import Diagnostic
 from streambuild.project.pipelines import Pipeline
 from streambuild.project.settings import History, Mode, ReplayPolicy, Settings, Severity
+from streambuild.project.sinks import Sink
 from streambuild.project.sources import Source
 from streambuild.sql.query import Query, Reference
 from streambuild.sql.quoting import Scalar, identifier
@@ -20,7 +21,7 @@ Kind = TypeVar("Kind")
 class Edge:
     upstream: str
     downstream: str
-    kind: Literal["driving", "reference", "mutable", "view"]
+    kind: Literal["driving", "reference", "mutable", "view", "sink"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -164,6 +165,8 @@ class Graph:
     tests: tuple[SqlTest, ...] = ()
     # If the graph has only settings and sources, the errors that caused that. See `compile_for_recovery`.
     errors: tuple[Diagnostic, ...] = ()
+    # Only enabled sinks.
+    sinks: Mapping[str, Sink] = field(default_factory=dict)
 
     @cached_property
     def edges(self) -> tuple[Edge, ...]:
@@ -173,6 +176,10 @@ class Graph:
             for reference in model.query.references
         )
         return tuple(dict.fromkeys(edges))
+
+    @property
+    def sink_edges(self) -> list[Edge]:
+        return [Edge(sink.model, name, "sink") for name, sink in self.sinks.items()]
 
     @cached_property
     def readers(self) -> Mapping[str, list[str]]:

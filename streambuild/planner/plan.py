@@ -17,7 +17,7 @@ from streambuild.sql.secrets import Reveal
 # In the order in which a plan lists them: what costs most comes first.
 Action: TypeAlias = Literal["drop", "replace", "publish", "update", "stage", "create", "keep", "skip"]
 GateKind: TypeAlias = Literal[
-    "protection", "production", "source", "erasure", "history_loss", "take_over", "not_ready"
+    "protection", "production", "source", "erasure", "history_loss", "take_over", "not_ready", "sink"
 ]
 KEEP_OR_LOSE = (
     "To keep those rows, add --keep-history or --forward-only. To go on without them, add "
@@ -28,7 +28,7 @@ KEEP_OR_LOSE = (
 @dataclass(frozen=True, kw_only=True)
 class Change:
     action: Action
-    kind: Literal["source", "table", "view", "dictionary", "deployment", "repair"]
+    kind: Literal["source", "table", "view", "dictionary", "deployment", "repair", "sink"]
     name: str
     relation: str
     reason: str
@@ -41,6 +41,8 @@ class Change:
     replay: str | None = None
     # Which rows are kept and which are recomputed.
     history: str | None = None
+    # What a sink's destination can rely on.
+    delivery: str | None = None
     fingerprint: str = ""
     # Counted from 1. Empty where it is the same on every shard.
     shards: tuple[int, ...] = ()

@@ -16,14 +16,16 @@ from streambuild.project.pipelines import Pipeline
 from streambuild.project.problems import Problems
 from streambuild.project.schema import describe
 from streambuild.project.settings import AuditDefaults, Overrides, Settings
-from streambuild.project.source_files import load_sources, read_source_files
-from streambuild.project.sources import Source
+from streambuild.project.sinks import SINK_KINDS, Sink
+from streambuild.project.source_files import load_declared, read_declarations
+from streambuild.project.sources import KINDS, Source
 from streambuild.project.sources.entry import NameSource
 
 _NEAR_MISSES = {
     PROJECT_FILE: r"streambuild([_.-]?project)?\.(toml|ya?ml)(\.txt)?",
     LOCAL_FILE: r"streambuild[_.-]?local\.(toml|ya?ml)(\.txt)?",
     "sources": r"sources?|sources?\.ya?ml",
+    "sinks": r"sinks?|sinks?\.ya?ml",
     "pipelines": r"pipelines?",
     "macros": r"macros?",
     "audits": r"audits?",
@@ -40,6 +42,8 @@ class Project:
     audit_defaults: AuditDefaults
     # Sources that are declared but invalid. A reference to one is not reported as a second mistake.
     broken: frozenset[str]
+    # This includes disabled sinks.
+    sinks: Mapping[str, Sink]
 
 
 def find_root(start: Path) -> Path:
@@ -63,9 +67,11 @@ def load_project(root: Path, overrides: Overrides, problems: Problems, name_sour
     """
     for expected, found in _near_misses(root, problems).items():
         problems.warn(f"`{found}` is ignored.", found, hint=f"Did you mean `{expected}`?")
-    source_files, unread = read_source_files(problems)
-    configuration = load_configuration(overrides, source_files, problems)
-    sources, broken = load_sources(source_files, configuration, name_source)
+    source_files, unread = read_declarations(problems, "source")
+    sink_files, _ = read_declarations(problems, "sink")
+    configuration = load_configuration(overrides, [*source_files, *sink_files], problems)
+    sources, broken = load_declared("source", KINDS, source_files, configuration, name_source)
+    sinks, _ = load_declared("sink", SINK_KINDS, sink_files, configuration, name_source)
     pipelines, pipeline_files = load_pipelines(configuration, problems)
     _warn_of_no_effect([configuration.project, *pipeline_files], problems)
     audit_defaults = AuditDefaults(**configuration.table("defaults", "audits"))
@@ -75,6 +81,7 @@ def load_project(root: Path, overrides: Overrides, problems: Problems, name_sour
         pipelines,
         audit_defaults,
         frozenset((broken | unread) - sources.keys()),
+        sinks,
     )
 
 

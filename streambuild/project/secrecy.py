@@ -41,7 +41,7 @@ def masked_line(lines: Sequence[str], index: int, conceal: bool = False) -> str:
         assert rest is not None
         # With no separator after it, the word may be part of the secret itself.
         if rest.group().endswith((":", "=")):
-            return f"{text[: rest.end()]} {_MASK}"
+            return f"{_LOGIN.sub(_MASK, text[: rest.end()])} {_MASK}"
         return f"{key.group()} {_MASK}" if key else _MASK
     return _LOGIN.sub(_MASK, text)
 

@@ -70,7 +70,9 @@ def _keep_serving(folder: Path, broker: str, cluster: list[Ports], owner: int) -
 
 def _start_engine(home: Path) -> tuple[subprocess.Popen[bytes], float]:
     command = [sys.executable, "-P", "-m", "streambuild.sandbox.engine", str(home)]
-    engine = subprocess.Popen(command, stdin=subprocess.PIPE, env={**os.environ, "TZ": "UTC"})
+    # The engine's S3 client must not ask a cloud's metadata service for a region or for credentials.
+    environment = {**os.environ, "TZ": "UTC", "AWS_EC2_METADATA_DISABLED": "true"}
+    engine = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment)
     (home / "pid").write_text(str(engine.pid))
     return engine, time.monotonic()
 

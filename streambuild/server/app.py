@@ -21,7 +21,17 @@ from starlette.types import ASGIApp
 
 from streambuild.browsing.bounded import SandboxStopped, Unreachable
 from streambuild.errors import StreamBuildError
-from streambuild.server.pages import deployments, lineage, models, overview, plans, quality, runs, sources
+from streambuild.server.pages import (
+    deployments,
+    lineage,
+    models,
+    overview,
+    plans,
+    quality,
+    runs,
+    sinks,
+    sources,
+)
 from streambuild.server.safety import Guard
 from streambuild.server.visit import NotFound, Site, Visit
 
@@ -51,6 +61,8 @@ READS: dict[str, Handler] = {
     "/sources/{name}": sources.page,
     "/sources/{name}/pause": sources.pause,
     "/sources/{name}/resume": sources.resume,
+    "/sinks": sinks.listing,
+    "/sinks/{name}": sinks.page,
     "/plan": plans.page,
     "/runs": runs.listing,
     "/runs/{run_id}": runs.page,
@@ -72,6 +84,8 @@ READS: dict[str, Handler] = {
     "/panels/sources/{name}/health": sources.health,
     "/panels/sources/{name}/throughput": sources.throughput,
     "/panels/sources/{name}/messages": sources.messages,
+    "/panels/sinks": sinks.listing_panel,
+    "/panels/sinks/{name}": sinks.health,
     "/panels/plans/{action}": plans.review,
     "/panels/runs": runs.listing_panel,
     "/panels/runs/{run_id}": runs.panel,

@@ -62,12 +62,13 @@ class Drawing:
 def draw_models(graph: Graph, shown: Collection[str]) -> Drawing:
     lanes: dict[str, str | None] = {name: None for name in graph.sources if name in shown}
     lanes |= {name: model.pipeline for name, model in graph.models.items() if name in shown}
+    # A sink is drawn wherever its model is.
+    lanes |= {name: lanes[sink.model] for name, sink in graph.sinks.items() if sink.model in lanes}
     # Pipelines of one source are placed together, so that the edges from that source stay short.
     source_of = {model.pipeline: model.source for model in graph.models.values() if model.source}
     order = sorted(graph.pipelines, key=lambda name: source_of.get(name, "~"))
-    return _draw(
-        lanes, [edge for edge in graph.edges if {edge.upstream, edge.downstream} <= lanes.keys()], order
-    )
+    edges = (*graph.edges, *graph.sink_edges)
+    return _draw(lanes, [edge for edge in edges if {edge.upstream, edge.downstream} <= lanes.keys()], order)
 
 
 def draw_pipelines(graph: Graph) -> Drawing:

@@ -14,7 +14,7 @@ from streambuild.compiler.graph import Graph
 from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
 from streambuild.project.settings import Overrides
 
-_COMPILED_FOLDERS = ("sources", "pipelines", "macros", "tests", "audits")
+_COMPILED_FOLDERS = ("sources", "sinks", "pipelines", "macros", "tests", "audits")
 
 
 @dataclass(frozen=True)

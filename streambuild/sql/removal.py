@@ -31,7 +31,17 @@ class Person:
 
 
 def delete(condition: str) -> str:
-    return f"DELETE WHERE ({condition}) AND {literal(TAG)} != '' SETTINGS mutations_sync = 0"
+    return f"DELETE {_where(condition)}"
+
+
+def unpack(row: str, packed: str, condition: str) -> str:
+    """Takes the rows for which `packed` holds out of the chunks of a sink's outbox."""
+    kept = f"arrayFilter({row} -> NOT {packed}, rows)"
+    return f"UPDATE rows = {kept}, count = length({kept}) {_where(condition)}"
+
+
+def _where(condition: str) -> str:
+    return f"WHERE ({condition}) AND {literal(TAG)} != '' SETTINGS mutations_sync = 0"
 
 
 def tally_correction(tally: str, removed: Iterable[str], held: str | None) -> str:

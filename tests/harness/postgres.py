@@ -1,5 +1,6 @@
 """A throwaway PostgreSQL on loopback, from the programs that are installed."""
 
+import json
 import os
 import shutil
 import signal
@@ -28,12 +29,20 @@ class Postgres:
     host: str = "127.0.0.1"
 
     def execute(self, sql, check=True):
-        login = ["--host", self.folder, "--port", str(self.port), "--username", "postgres"]
-        done = subprocess.run(
-            [self.programs / "psql", "--no-psqlrc", *login, "--command", sql], capture_output=True, text=True
-        )
+        done = self._psql(sql)
         assert not (check and done.returncode), done.stderr
         return not done.returncode
+
+    def rows(self, sql):
+        """Each as a dict."""
+        done = self._psql(f"SELECT json_agg(found) FROM ({sql}) AS found", "--tuples-only", "--no-align")
+        assert not done.returncode, done.stderr
+        return json.loads(done.stdout.strip() or "[]")
+
+    def _psql(self, sql, *options):
+        login = ["--host", self.folder, "--port", str(self.port), "--username", "postgres"]
+        command = [self.programs / "psql", "--no-psqlrc", *login, *options, "--command", sql]
+        return subprocess.run(command, capture_output=True, text=True)
 
     def set_password(self, user, password):
         self.execute(f"ALTER USER {user} PASSWORD $${password}$$")

@@ -49,8 +49,8 @@ def _needed(client: Client, graph: Graph) -> Iterator[Grant]:
     }
     if (database_engine := read_database_engine(client)) is None:
         yield Grant(f"CREATE DATABASE ON {database}", "to create the database")
-    for privileges, purpose in _ON_THE_DATABASE.items():
-        yield from (Grant(f"{privilege} ON {database}", purpose) for privilege in privileges.split(", "))
+    for listed, purpose in _ON_THE_DATABASE.items():
+        yield from (Grant(f"{privilege} ON {database}", purpose) for privilege in listed.split(", "))
     yield Grant("CREATE ARBITRARY TEMPORARY TABLE ON *.*", "to try each table's definition while planning")
     sources = [checks_of(source) for source in graph.sources.values()]
     yield from dict.fromkeys(grant for source in sources for grant in source.grants(client))
@@ -65,6 +65,12 @@ def _needed(client: Client, graph: Graph) -> Iterator[Grant]:
         for privilege in ("CREATE DICTIONARY", "DROP DICTIONARY", "dictGet"):
             yield Grant(f"{privilege} ON {database}", "to build and read dictionaries")
         yield Grant("SYSTEM RELOAD DICTIONARY ON *.*", "to load dictionaries")
+    if graph.sinks:
+        tables["view_refreshes"] = "to learn whether a sink's batch has arrived"
+        engines |= {"CollapsingMergeTree", "ReplacingMergeTree", "Merge"}
+        engines |= {sink.engine for sink in graph.sinks.values()}
+        privileges = sorted({sink.privilege for sink in graph.sinks.values()})
+        yield from (Grant(f"{name} ON *.*", "to write to a sink's destination") for name in privileges)
     if database_engine == "Replicated":
         tables["replicas"] = "to count a table's replicas"
         engines |= {f"Replicated{name}" for name in engines}

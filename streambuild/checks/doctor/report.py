@@ -13,6 +13,8 @@ from streambuild.checks.readings import read_foreign_views_without_target
 from streambuild.checks.shards import Shard, read_shard
 from streambuild.executor.heal import held_sources, needs_healing
 from streambuild.planner.plan import Plan
+from streambuild.planner.sinks.breakage import find_faults
+from streambuild.planner.sinks.built import built_sinks
 from streambuild.planner.upkeep import repair
 from streambuild.planner.upkeep.breakage import find_breakage
 from streambuild.sql import names
@@ -123,6 +125,8 @@ def _examine(shard: Shard, notes: list[str]) -> Iterator[Finding]:
         notes.append("Views are examined once the leftovers are gone, since a switch may be half done.")
         return
     yield from find_breakage(shard.layout)
+    for sink in built_sinks(catalog, shard.layout.project).values():
+        yield from find_faults(shard.layout, sink, is_first=shard.number in (None, 1))
     yield from _past_stalls(shard)
     for view, table, target in read_foreign_views_without_target(shard.client):
         message = (

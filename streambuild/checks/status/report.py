@@ -9,6 +9,7 @@ from streambuild.checks.brokers import asking_brokers
 from streambuild.checks.readings import ConsumerError, read_consumer_errors
 from streambuild.checks.shards import Health, Shard, health_of, reach_shards
 from streambuild.checks.status.models import ModelStatus, model_statuses
+from streambuild.checks.status.sinks import SinkStatus, sink_statuses
 from streambuild.checks.status.sources import SourceStatus, source_status
 from streambuild.warehouse.broker_threads import read_thread_shortage
 from streambuild.warehouse.client import ServerError
@@ -23,7 +24,7 @@ class Status:
     # The server's clock, in seconds since 1970.
     now: int
     shards: int
-    # The worst of its own problems, its sources and its models.
+    # The worst of its own problems, its sources, its models and its sinks.
     health: Health
     # The run that holds the lock and is alive.
     running: str | None
@@ -31,6 +32,7 @@ class Status:
     problems: tuple[Problem, ...]
     sources: tuple[SourceStatus, ...]
     models: tuple[ModelStatus, ...]
+    sinks: tuple[SinkStatus, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -47,11 +49,12 @@ def read_status(workspace: Workspace) -> Status:
             source_status(source, shards, errors, offsets_of) for source in graph.sources.values()
         )
     models = tuple(model_statuses(shards, sources))
+    sinks = tuple(sink_statuses(workspace, shards))
     problems += [*_leftovers(shards), *_thread_shortages(shards)]
     if graph.errors:
         message = "The project does not compile, so its models are not compared with the live ones."
         problems.append(Problem("error", message, "`streambuild compile` shows what to fix."))
-    parts: list[SourceStatus | ModelStatus] = [*sources, *models]
+    parts: list[SourceStatus | ModelStatus | SinkStatus] = [*sources, *models, *sinks]
     return Status(
         project=graph.settings.name,
         target=graph.settings.target,
@@ -63,6 +66,7 @@ def read_status(workspace: Workspace) -> Status:
         problems=tuple(problems),
         sources=sources,
         models=models,
+        sinks=sinks,
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 from streambuild.catalog import Definition
 from streambuild.checks.shards import Shard, read_shard
+from streambuild.checks.status.sinks import SinkStatus, sink_statuses
 from streambuild.checks.verify.reconciliation import Bucket
 from streambuild.checks.verify.redeliveries import count_on_several_shards
 from streambuild.checks.verify.verifier import Verdict, Verifier
@@ -91,11 +92,16 @@ class SourceVerification:
 class Verification:
     sources: tuple[SourceVerification, ...]
     models: tuple[ModelVerification, ...]
+    # The sinks of those models. Their destinations are not read.
+    sinks: tuple[SinkStatus, ...] = ()
 
     @property
     def passed(self) -> bool:
         is_doubled = any(source.on_several_shards for source in self.sources)
-        return not is_doubled and all(model.outcome not in ("differs", "error") for model in self.models)
+        is_broken = any(sink.error for sink in self.sinks)
+        return not (is_doubled or is_broken) and all(
+            model.outcome not in ("differs", "error") for model in self.models
+        )
 
     def to_json(self) -> dict[str, Any]:
         models = [{**asdict(model), "repair": model.repair} for model in self.models]
@@ -130,8 +136,9 @@ def verify(
     # Unlike those of a ThreadPoolExecutor, these threads do not delay the exit after Ctrl-C.
     with ThreadPool(2 * len(shards) + 1) as pool:
         results = tuple(pool.imap(check, models))
+    sinks = tuple(sink for sink in sink_statuses(workspace, shards) if sink.model in models)
     return Verification(
-        tuple(_redeliveries(verifiers, {graph.models[name].source for name in models})), results
+        tuple(_redeliveries(verifiers, {graph.models[name].source for name in models})), results, sinks
     )
 
 

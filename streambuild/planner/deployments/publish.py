@@ -17,6 +17,7 @@ from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change, Gate, Plan
 from streambuild.planner.rebuild.moves import direct_tables, leave_direct
 from streambuild.planner.refreshes import reload
+from streambuild.planner.sinks.captures import follow_deployment
 from streambuild.planner.steps import StepDraft
 from streambuild.planner.upkeep.removal import drop_models, fronts_of
 from streambuild.sql import names
@@ -191,6 +192,7 @@ def _publish(draft: Draft, deployment: Deployment) -> None:
     moving = direct_tables(layout, deployment)
     leave_direct(draft, step, moving, served)
     point_stable_views(draft, step, members, {table.name for table in moving})
+    follow_deployment(draft, step, members, {table.name for table in moving})
     stable = list(draft.catalog.marked("stable", draft.project))
     retired = [view for view in stable if view.name not in served]
     leaving = {view.marked.name for view in stable} - members.keys()

@@ -45,7 +45,9 @@ def _write_steps(draft: Draft, search: Search) -> None:
     removal, places = Removal(draft, f"Erase by {search.person.identifier}"), search.places.values()
     for place in places:
         source = place.source
-        if isinstance(source, AdoptedSource):
+        if place.packed:
+            removal.from_outbox(place.table, place.condition, place.packed)
+        elif isinstance(source, AdoptedSource):
             removal.from_replays(source, place.expression, place.condition)
         elif isinstance(source, KafkaSource) and place.table.name == source.relation:
             retired = {
@@ -78,7 +80,7 @@ def _change(place: Place, rows: int) -> Change:
     verb = "leave {} out of every build" if isinstance(source, AdoptedSource) else "delete {}"
     return Change(
         action="update",
-        kind="table" if built else "source",
+        kind="table" if built else "sink" if place.packed else "source",
         name=source.name if source else place.table.marked.name,
         relation=place.table.name,
         pipeline=built.pipeline if built else None,

@@ -17,7 +17,7 @@ from streambuild.planner.operations.removals import AwaitRemovals, RecordResidue
 from streambuild.planner.refreshes import readers_in_order, refreshes_of
 from streambuild.planner.sources.holds import TableHold
 from streambuild.project.sources import AdoptedSource, KafkaSource, StreamSource
-from streambuild.sql import landing, names, removal, replay
+from streambuild.sql import landing, names, outbox, removal, replay
 from streambuild.sql.expressions import column_names
 from streambuild.sql.quoting import identifier
 
@@ -38,6 +38,8 @@ class Removal:
         # Adopted source to the SQL that identifies an erased row, and the columns in it.
         self._keys: dict[str, tuple[str, tuple[str, ...]]] = {}
         self._switch: list[str] = []
+        # The outboxes of sinks, which lose rows from inside their chunks.
+        self._outboxes: list[str] = []
 
     def from_table(self, table: Relation, condition: str) -> None:
         self._deleted[table.name] = condition
@@ -45,6 +47,11 @@ class Removal:
         if isinstance(source, StreamSource):
             self._sources[source.name] = source
             self.draft.hold(self.step, [source.name])
+
+    def from_outbox(self, table: Relation, condition: str, packed: str) -> None:
+        """`condition` holds for a chunk, and `packed` for a row in it."""
+        self._outboxes.append(table.name)
+        self._switch.append(self.ddl.alter(table.name, removal.unpack(outbox.ROW, packed, condition)))
 
     def from_source(
         self, source: KafkaSource, condition: str, retired: Mapping[str, str] | None = None
@@ -81,7 +88,7 @@ class Removal:
     def finish(self) -> None:
         """Call it on every shard, even with nothing to remove, since it adds a step."""
         draft, step, ddl = self.draft, self.step, self.ddl
-        wait, tables = draft.step("Wait for the deletions"), tuple(self._deleted)
+        wait, tables = draft.step("Wait for the deletions"), (*self._deleted, *self._outboxes)
         if not (tables or self._sources):
             return
         for source in self._sources.values():

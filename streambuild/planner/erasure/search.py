@@ -1,6 +1,6 @@
 """Decides where `erase` looks for a person's rows on one shard, and what it cannot reach."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from streambuild.catalog import Relation
@@ -8,8 +8,9 @@ from streambuild.compiler.graph import reachable
 from streambuild.planner.erasure.records import not_erased
 from streambuild.planner.erasure.residue import recomputed_from, ways_to
 from streambuild.planner.layout import Layout
+from streambuild.planner.sinks.built import built_sinks
 from streambuild.project.sources import AdoptedSource, KafkaSource, StreamSource
-from streambuild.sql import replay
+from streambuild.sql import outbox, replay
 from streambuild.sql.column_types import base_type
 from streambuild.sql.quoting import identifier
 from streambuild.sql.removal import Person
@@ -26,6 +27,8 @@ class Place:
     condition: str
     # Set for a stream's own table.
     source: StreamSource | None = None
+    # For a sink's outbox, whose rows are packed in arrays: the condition for one element of those.
+    packed: str | None = None
 
     @property
     def name(self) -> str:
@@ -55,8 +58,13 @@ class Search:
                     f"{table.name} has `{person.identifier}`, but is not this project's."
                 )
         self.out_of_reach += [*self._models_without_the_column(), *self._origins()]
+        self._search_sinks()
 
     def count(self, place: Place) -> str:
+        if place.packed:
+            return (
+                f"SELECT sum(arrayCount({outbox.ROW} -> {place.packed}, rows)) FROM {self._name(place.table)}"
+            )
         conditions = [place.condition]
         if isinstance(place.source, AdoptedSource):
             conditions += not_erased(self.layout.catalog, place.source.name, place.table)
@@ -104,14 +112,46 @@ class Search:
         else:
             self._add(table, None)
 
+    def _search_sinks(self) -> None:
+        models, name = self.layout.catalog.marked("model", self.layout.project), self.person.identifier
+        reached = self._reached(self._readers(models))
+        for sink in built_sinks(self.layout.catalog, self.layout.project).values():
+            is_reached = bool(sink.table and sink.table.name in reached)
+            lacks_column = False
+            for shape in sink.shapes.values():
+                type_ = next((column.type for column in shape.columns if column.name == name), None)
+                if type_ is None or base_type(type_) in _MANY_VALUES:
+                    lacks_column = True
+                    continue
+                is_reached, value = True, outbox.field(shape, name)
+                table, packed = sink.parts["outbox", shape.id], self.person.matches(value)
+                condition = f"arrayExists({outbox.ROW} -> {packed}, rows)"
+                self.places[table.name] = Place(table, value, condition, packed=packed)
+            if is_reached:
+                waiting = (
+                    f" Rows that wait there without a column `{name}` will still be sent." * lacks_column
+                )
+                self.out_of_reach.append(
+                    f"The sink {sink.name} sends rows to {sink.record.destination}. "
+                    f"Erase the person there too.{waiting}"
+                )
+
+    def _reached(self, readers: Mapping[str, list[str]]) -> set[str]:
+        return reachable({*self.places, *(place.table.name for place in self.places.values())}, readers)
+
+    @staticmethod
+    def _readers(models: Iterable[Relation]) -> dict[str, list[str]]:
+        readers: dict[str, list[str]] = {}
+        for table in models:
+            for read in table.definition.reads.values():
+                readers.setdefault(read, []).append(table.name)
+        return readers
+
     def _models_without_the_column(self) -> Iterator[str]:
         """Of those that read the person's rows, at first hand or not."""
         models = {table.name: table for table in self.layout.catalog.marked("model", self.layout.project)}
-        readers: dict[str, list[str]] = {}
-        for table in models.values():
-            for read in table.definition.reads.values():
-                readers.setdefault(read, []).append(table.name)
-        reached = reachable({*self.places, *(place.table.name for place in self.places.values())}, readers)
+        readers = self._readers(models.values())
+        reached = self._reached(readers)
         for table in (table for name, table in models.items() if name in reached):
             schedule = table.definition.schedule
             if (schedule or table.definition.dictionary) and (kept := self._kept_inputs(table)):

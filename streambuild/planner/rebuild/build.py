@@ -16,6 +16,7 @@ from streambuild.planner.rebuild.scope import Scope
 from streambuild.planner.rebuild.shadows import Rebuild
 from streambuild.planner.rebuild.staging import plan_staging
 from streambuild.planner.request import BuildRequest, Outside
+from streambuild.planner.sinks.build import SinkBuild
 from streambuild.planner.sources.file import reshaped_files
 from streambuild.planner.sources.kind import ShardBuild
 from streambuild.planner.sources.kinds import planner_of
@@ -39,10 +40,10 @@ def plan_build(
         request.prune and not scope.already_staged and any(draft.layout.removed_members for draft in drafts)
     )
     deployment = (request.deployment_id or run_id) if stages else None
-    for draft in drafts:
+    for shard, draft in enumerate(drafts):
         check_preconditions(draft, scope, len(drafts))
         draft.stop_if_refused()
-        _plan_shard(draft, request, scope, outside, outlines, deployment)
+        _plan_shard(draft, request, scope, outside, outlines, deployment, shard)
     return assemble("build", drafts, deployment)
 
 
@@ -53,8 +54,10 @@ def _plan_shard(
     outside: Outside,
     outlines: Mapping[str, Outline],
     deployment: str | None,
+    shard: int,
 ) -> None:
     graph = draft.graph
+    sink_setup = draft.step("Prepare sinks")
     setup, staging, auditing, direct, finish = (
         draft.step(title)
         for title in (
@@ -89,6 +92,8 @@ def _plan_shard(
             Rebuild(virtual_closure, staging, request, outside, outlines), auditing, scope, request.prune
         )
     plan_direct(Rebuild(direct_closure, direct, request, outside, outlines), scope, request.prune)
+    sink_steps = sink_setup, direct, draft.step("Clear sinks away")
+    SinkBuild(draft, request, outside, shard, scope.models, direct_closure, *sink_steps).plan()
     _plan_removed_sources(draft, finish, request.prune)
     _add_notes(draft, scope, request)
 

@@ -7,6 +7,7 @@ from streambuild.compiler.graph import Graph
 from streambuild.compiler.selectors import select, split_selectors
 from streambuild.planner.draft import Draft, assemble
 from streambuild.planner.plan import Change, Gate, Plan
+from streambuild.planner.sinks.captures import disconnect_sinks
 from streambuild.planner.steps import StepDraft
 from streambuild.planner.upkeep.removal import (
     disconnect_source,
@@ -76,6 +77,7 @@ def _plan_shard(draft: Draft, models: set[str]) -> None:
         )
     fronts = fronts_of(draft, models, "distributed", "stable")
     drop_models(draft, step, [*fronts, *doomed])
+    disconnect_sinks(draft, step, {relation.name for relation in doomed})
     draft.changes += [
         Change(action="drop", kind="view", name=front.marked.name, relation=front.name, reason="destroyed")
         for front in fronts

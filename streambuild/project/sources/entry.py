@@ -1,4 +1,4 @@
-"""One item of a `sources` list, as its kind reads it."""
+"""One item of a `sources` or `sinks` list, as its kind reads it."""
 
 from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -29,9 +29,11 @@ class Entry(DocumentChecker):
         name_source: NameSource,
         keys_by_kind: Mapping[str, Record],
         claims: dict[Hashable, str],
+        noun: str = "source",
     ) -> None:
         super().__init__(document, configuration.variables)
-        self.path: KeyPath = ("sources", index)
+        self.noun = noun
+        self.path: KeyPath = (f"{noun}s", index)
         self.file, self.line = document.file, document.position(self.path)[0]
         self.name: str | None = None
         self.written = document.written(*self.path)
@@ -42,6 +44,9 @@ class Entry(DocumentChecker):
     def declared(self) -> dict[str, Any]:
         """The fields that every source has."""
         return {"name": self.name, "file": self.file, "line": self.line}
+
+    def line_of(self, key: str) -> int:
+        return self._document.position((*self.path, key))[0]
 
     def refuse(self, path: KeyPath, message: str, hint: str | None) -> None:
         path = (*self.path, *path)
@@ -54,5 +59,5 @@ class Entry(DocumentChecker):
         kinds = [kind for kind, rule in self._keys_by_kind.items() if path[-1] in rule.keys]
         if len(path) > len(self.path) + 1 or not kinds:
             return super().unknown_key(path, known)
-        hint = f"Remove it: it is only for {listing(kinds, 'and')} sources."
-        return self.refuse(path[-1:], f"does not apply to a `{self.written['kind']}` source", hint)
+        hint = f"Remove it: it is only for {listing(kinds, 'and')} {self.noun}s."
+        return self.refuse(path[-1:], f"does not apply to a `{self.written['kind']}` {self.noun}", hint)

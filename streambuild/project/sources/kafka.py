@@ -57,7 +57,7 @@ def _broker_list(value: Any) -> str:
     return ",".join(brokers)
 
 
-_TOPIC = matching(
+TOPIC = matching(
     r"[A-Za-z0-9._-]{1,249}",
     "is not the name of one Kafka topic",
     "Use letters, digits, `.`, `_` and `-`. Write several topics as a list: [orders, refunds].",
@@ -65,7 +65,7 @@ _TOPIC = matching(
 
 
 def _topic_list(value: Any) -> str:
-    topics = [_TOPIC(topic) for topic in (value if isinstance(value, list) else [value])]
+    topics = [TOPIC(topic) for topic in (value if isinstance(value, list) else [value])]
     if not topics or len(set(topics)) < len(topics):
         raise Invalid("must list one topic or more, each once", "Write it like this: [orders, refunds].")
     return ",".join(sorted(topics))
@@ -141,8 +141,8 @@ class KafkaSource(BaseStream):
         group_key = "consumer_group_exact" if "consumer_group_exact" in found else "consumer_group"
         if {"consumer_group", "consumer_group_exact"} <= found.keys():
             entry.refuse((group_key,), "and `consumer_group` exclude each other", "Keep one of them.")
-        brokers = _brokers(entry, found)
-        settings, secrets = _kafka_settings(entry, found.get("settings", {}))
+        brokers = read_brokers(entry, found)
+        settings, secrets = read_kafka_settings(entry, found.get("settings", {}))
         format_fields = read_format(entry, found)
         if entry.failures or not (format_fields and brokers and entry.name):
             return None
@@ -319,7 +319,7 @@ def _name_by_macro(entry: Entry, topic: str) -> None:
     return None
 
 
-def _brokers(entry: Entry, found: dict[str, Any]) -> str | None:
+def read_brokers(entry: Entry, found: dict[str, Any]) -> str | None:
     configuration = entry.configuration
     inherited = configuration.project.written("defaults", "kafka_broker_list")
     if entry.written.get("broker_list") is None and inherited is None:
@@ -333,14 +333,14 @@ def _brokers(entry: Entry, found: dict[str, Any]) -> str | None:
     return read_now(listed, may_be_missing=sandbox) or ("sandbox" if sandbox else None)
 
 
-def _kafka_settings(entry: Entry, written: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def read_kafka_settings(entry: Entry, written: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     settings, secrets = {}, {}
     project = entry.configuration.settings
     for key, value in written.items():
         try:
             kafka_security.check_name(key)
             if owner := IDENTITY_SETTINGS.get(key.lower()):
-                raise Invalid("may not be set here", f"Use the source's own `{owner}` key.")
+                raise Invalid("may not be set here", f"Use the {entry.noun}'s own `{owner}` key.")
             if is_secret(key):
                 secrets[key] = value
             elif (value := read_now(value, may_be_missing=project.sandbox)) is not None:

@@ -9,7 +9,7 @@ from streambuild.catalog import Schedule
 from streambuild.errors import Diagnostic, ProjectError
 from streambuild.project import values
 from streambuild.project.connection import HOST
-from streambuild.project.schema import Record
+from streambuild.project.schema import Record, Rule
 from streambuild.project.sources.base import (
     COMMON_KEYS,
     BaseSource,
@@ -22,6 +22,27 @@ from streambuild.sql.ddl import Ddl
 from streambuild.sql.query import RefType
 from streambuild.sql.secrets import Reveal, hidden
 
+TABLE_KEYS: dict[str, Rule] = {
+    "host": HOST,
+    "port": values.port,
+    "database": text,
+    "table": text,
+    "user": text,
+    "password_env": matching(
+        r"[A-Za-z_][A-Za-z0-9_]*",
+        "must be the name of an environment variable",
+        "Write the name alone, such as PG_PASSWORD, and keep the password out of this file.",
+    ),
+}
+
+
+def read_password(variable: str | None, owner: str, file: str, line: int) -> dict[str, str]:
+    """`owner` is such as "source `users`"."""
+    if variable and variable not in os.environ:
+        message = f"The {owner} takes its password from {variable}, which is not set."
+        raise ProjectError([Diagnostic(message, file, line, hint=f"Set {variable} in the environment.")])
+    return {"password": os.environ.get(variable or "", "")}
+
 
 @dataclass(frozen=True, kw_only=True)
 class PostgresSource(BaseSource):
@@ -29,16 +50,7 @@ class PostgresSource(BaseSource):
     keys = Record(
         {
             **COMMON_KEYS,
-            "host": HOST,
-            "port": values.port,
-            "database": text,
-            "table": text,
-            "user": text,
-            "password_env": matching(
-                r"[A-Za-z_][A-Za-z0-9_]*",
-                "must be the name of an environment variable",
-                "Write the name alone, such as PG_PASSWORD, and keep the password out of this file.",
-            ),
+            **TABLE_KEYS,
             "refresh": values.interval,
             "append": flag,
         },
@@ -84,12 +96,7 @@ class PostgresSource(BaseSource):
         return Schedule(self.refresh, self.append)
 
     def read_secrets(self) -> Mapping[str, str]:
-        variable = self.password_env
-        if variable and variable not in os.environ:
-            message = f"The source `{self.name}` takes its password from {variable}, which is not set."
-            hint = f"Set {variable} in the environment."
-            raise ProjectError([Diagnostic(message, self.file, self.line, hint=hint)])
-        return {"password": os.environ.get(variable or "", "")}
+        return read_password(self.password_env, f"source `{self.name}`", self.file, self.line)
 
     def objection_to_table(self, ref_type: RefType | None, virtual_pipeline: str | None) -> Objection | None:
         if ref_type:

@@ -20,7 +20,7 @@ _MOST_MODELS = 150
 
 @dataclass(frozen=True)
 class _Label:
-    # `model`, `source` or `pipeline`.
+    # `model`, `source`, `sink` or `pipeline`.
     role: str
     glyph: str
     detail: str
@@ -87,6 +87,8 @@ def _label(graph: Graph, name: str, focus: str, states: Mapping[str, ModelStatus
         return _Label(
             "pipeline", glyph, counted(len(members), "model"), link, _mark(members, states), tooltip
         )
+    if sink := graph.sinks.get(name):
+        return _Label("sink", "sink", f"{sink.kind} sink", url("sinks", name), tooltip=sink.address)
     role = "model" if name in graph.models else "source"
     link = url(f"{role}s", name) if name == focus else url("lineage", focus=name)
     if role == "source":

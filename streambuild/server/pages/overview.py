@@ -9,7 +9,9 @@ from starlette.responses import Response
 from streambuild.actions.runs import list_runs
 from streambuild.browsing.bounded import SandboxStopped, current_writer
 from streambuild.catalog.problems import Problem
+from streambuild.checks.status.models import ModelStatus
 from streambuild.checks.status.report import Status
+from streambuild.checks.status.sinks import SinkStatus
 from streambuild.deployments.inventory import DeploymentSummary, list_deployments
 from streambuild.errors import StreamBuildError
 from streambuild.server.pages.sources import sample_file
@@ -109,6 +111,9 @@ def _faults(status: Status) -> Iterator[_Concern]:
     for model in status.models:
         link = None if model.state in ("removed", "disabled") else url("models", model.name)
         yield from concerns(model.name, link, model.problems)
+    for sink in status.sinks:
+        link = "/sinks" if sink.state == "removed" else url("sinks", sink.name)
+        yield from concerns(sink.name, link, sink.problems)
 
 
 def _failed_checks(visit: Visit) -> Iterator[_Concern]:
@@ -132,8 +137,9 @@ def _unbuilt_work(status: Status) -> Iterator[_Concern]:
         "not_built": ("Not built", url("plan", changed=1)),
         "removed": ("Live, but no longer in the project", url("plan", changed=1, prune=1)),
     }
+    built: list[ModelStatus | SinkStatus] = [*status.models, *status.sinks]
     for state, (subject, link) in kinds.items():
-        if names := [model.name for model in status.models if model.state == state]:
+        if names := [each.name for each in built if each.state == state]:
             more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
             yield _Concern("info", subject, ", ".join(names[:5]) + more, link)
 
