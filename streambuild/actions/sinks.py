@@ -13,7 +13,7 @@ from streambuild.planner.sinks import backfill
 from streambuild.planner.sinks.built import built_sinks
 from streambuild.project.sinks import KafkaSink, PostgresSink, Sink
 from streambuild.sql import names
-from streambuild.warehouse.sinks import read_backlogs, table_fault, topic_fault
+from streambuild.warehouse.sinks import TopicFault, read_backlogs, table_fault, topic_fault
 from streambuild.workspace import Workspace
 
 
@@ -57,15 +57,14 @@ def _try(workspace: Workspace, sink: Sink) -> Iterator[str]:
     if isinstance(sink, PostgresSink):
         if fault := table_fault(workspace.clients[0], sink, shape_for(sink, model.columns, model.storage)):
             yield f"The rows of {sink.name} will wait until it can write to {sink.address}: {fault}"
-    elif isinstance(sink, KafkaSink) and _require_right_to_write(sink) == "missing":
-        yield f"The topic {sink.topic} does not exist. The rows of {sink.name} will wait until it does."
+    elif isinstance(sink, KafkaSink) and (delay := _try_topic(sink)):
+        yield f"{delay.message} The rows of {sink.name} will wait until it does."
 
 
-def _require_right_to_write(sink: KafkaSink) -> str | None:
-    if (fault := topic_fault(sink)) == "denied":
-        message = f"The user of `{sink.name}` may not write to the topic {sink.topic}."
-        hint = "Give it that right first. ClickHouse would take the broker's refusals for deliveries."
-        raise Refused([Diagnostic(message, sink.file, sink.line, hint=hint)])
+def _try_topic(sink: KafkaSink) -> TopicFault | None:
+    if (fault := topic_fault(sink)) and fault.effect == "refuses":
+        message = f"The sink `{sink.name}` would lose rows. {fault.message}"
+        raise Refused([Diagnostic(message, sink.file, sink.line, hint=fault.cure)])
     return fault
 
 
@@ -94,5 +93,5 @@ def plan_backfill(
             history = backfill.history_of(client.ddl, built.table, graph.models[sink.model], span)
             rows += client.value(f"SELECT count() FROM {history}")
     if isinstance(sink, KafkaSink) and not workspace.sandbox:
-        _require_right_to_write(sink)
+        _try_topic(sink)
     return backfill.plan_backfill(graph, catalogs, sink, span, rows, names.new_run_id())

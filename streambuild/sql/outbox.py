@@ -16,6 +16,17 @@ from streambuild.sql.quoting import Scalar, identifier, literal
 _CHUNK_ROWS = 1000
 _BATCH_CHUNKS = 2000
 _BATCH_BYTES = 32 << 20
+# What a message costs beyond its content. It keeps a batch of narrow rows from taking too long.
+_ROW_BYTES = 128
+_FOR_FILES = {
+    "s3_truncate_on_insert": 1,
+    # The rows of a long period pass through a temporary file and small blocks, and not through memory.
+    "max_bytes_in_join": 64 << 20,
+    "max_joined_block_size_rows": 16,
+    "max_block_size": 8192,
+    "min_insert_block_size_bytes": 16 << 20,
+    "min_insert_block_size_bytes_for_materialized_views": 16 << 20,
+}
 # The purpose of the work table whose presence makes the sender wait.
 PAUSE = "sink_pause"
 
@@ -44,6 +55,8 @@ BATCH_COLUMNS = (
     Column("swept", "Array(String)"),
     Column("sending_rows", "UInt64"),
     Column("done_rows", "UInt64"),
+    # The most chunks that it may send.
+    Column("room", "UInt32"),
     Column("period_start", "UInt32"),
     Column("period_end", "UInt32"),
 )
@@ -88,14 +101,14 @@ class SinkSql:
             outputs.append(f"arrayStringConcat([{', '.join(parts)}], ':') AS {MESSAGE_KEY.name}")
         if PERIOD in shape.delivered:
             outputs.append(f"toDateTime(_streambuild_period, 'UTC') AS {PERIOD.name}")
-        batches = self.table("batches")
+        batches, order = self.table("batches"), "" if PERIOD in shape.delivered else " ORDER BY id"
         # In a materialized view, each mention of `batches` stands for the one row that is being inserted.
         return f"""SELECT {", ".join(outputs)}
 FROM (
     SELECT batch.period_start AS _streambuild_period, chunk.rows AS _streambuild_rows
     FROM {batches} AS batch CROSS JOIN (
         SELECT rows FROM {self.table("outbox", shape.id)}
-        WHERE id IN (SELECT arrayJoin(sending) FROM {batches}) ORDER BY id
+        WHERE id IN (SELECT arrayJoin(sending) FROM {batches}){order}
     ) AS chunk
 ) ARRAY JOIN _streambuild_rows AS {ROW}"""
 
@@ -159,8 +172,7 @@ FROM {self.table("queue")} FINAL WHERE id NOT IN arrived GROUP BY shape"""
             # Rows leave in the order in which they came.
             "max_threads": 1,
         }
-        if pace.period:
-            settings |= {"s3_truncate_on_insert": 1}
+        settings |= _FOR_FILES if pace.period else {}
         limit = "" if pace.period else f" LIMIT {4 * _BATCH_CHUNKS}"
         chunks = f"""SELECT groupArrayIf(id, has_arrived) AS queued_done,
         groupArrayIf(id, was_done) AS queued_swept,
@@ -173,7 +185,8 @@ FROM {self.table("queue")} FINAL WHERE id NOT IN arrived GROUP BY shape"""
         return f"""{self._last_batch}
 SELECT toUInt8(0) AS one, last_number + 1 AS number, succeeded AS success,
     arrayMap(chunk -> chunk.1, chosen) AS sending, queued_done AS done, queued_swept AS swept,
-    arraySum(chunk -> chunk.2, chosen) AS sending_rows, arrived_rows AS done_rows, period_start, period_end
+    arraySum(chunk -> chunk.2, chosen) AS sending_rows, arrived_rows AS done_rows,
+    room, period_start, period_end
 FROM (
     SELECT *, {choice},
         arraySlice(waiting, 1, if({self._may_send}, wanted, 0)) AS chosen
@@ -198,14 +211,17 @@ WHERE notEmpty(sending) OR notEmpty(done) OR notEmpty(last_sending) OR period_en
 
 
 ROW = "_streambuild_row"
-# A batch has one shape, so that rows of two shapes cannot overtake each other.
+# A batch has one shape, so that rows of two shapes cannot overtake each other. Its room halves after a
+# failure and doubles after a success, so that a slow destination still gets some rows in time.
 _NEXT_CHUNKS = f"""toUInt32(0) AS period_start, toUInt32(0) AS period_end,
+        if(notEmpty(last_sending) AND NOT is_confirmed, intDiv(last_room + 1, 2),
+            if(last_room = 0, {_BATCH_CHUNKS}, least(2 * last_room, {_BATCH_CHUNKS}))) AS room,
         arrayMap(chunk -> right(chunk.1, {SHAPE_ID_LENGTH}), waiting) AS shapes, shapes[1] AS first_shape,
         arrayCount(
-            (place, same, bytes) -> place = same AND place <= {_BATCH_CHUNKS}
+            (place, same, bytes) -> place = same AND place <= room
                 AND (place = 1 OR bytes <= {_BATCH_BYTES}),
             arrayEnumerate(waiting), arrayCumSum(arrayMap(shape -> shape = first_shape, shapes)),
-            arrayCumSum(arrayMap(chunk -> chunk.3, waiting))) AS wanted"""
+            arrayCumSum(arrayMap(chunk -> chunk.3 + chunk.2 * {_ROW_BYTES}, waiting))) AS wanted"""
 
 
 def _next_file(seconds: int) -> str:
@@ -213,7 +229,7 @@ def _next_file(seconds: int) -> str:
 
     A period that has been sent is never opened again. A chunk that commits after that goes into the next.
     """
-    return f"""arrayCount(chunk -> chunk.4 < last_period_end, waiting) AS due,
+    return f"""0 AS room, arrayCount(chunk -> chunk.4 < last_period_end, waiting) AS due,
         is_confirmed OR (due = 0 AND notEmpty(waiting)) AS opens,
         if(opens, greatest(last_period_end, intDiv(waiting[1].4, {seconds}) * {seconds}), last_period_start)
             AS period_start,

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from streambuild.catalog.sinks import Shape
 from streambuild.errors import StreamBuildError
@@ -11,8 +11,17 @@ from streambuild.project.sinks import KafkaSink, PostgresSink
 from streambuild.warehouse.client import Client, ServerError
 from streambuild.warehouse.kafka import Link
 
-TopicFault: TypeAlias = Literal["missing", "denied"]
 _BROKER_SECONDS = 1.5
+# ClickHouse's producer packs up to this many bytes into a request, and fails openly on a larger message.
+_PRODUCERS_LIMIT = 1_000_000
+
+
+@dataclass(frozen=True)
+class TopicFault:
+    message: str
+    cure: str
+    # ClickHouse counts a message that the broker refuses as sent. One that is only delayed waits.
+    effect: Literal["refuses", "delays"]
 
 
 @dataclass(frozen=True)
@@ -34,24 +43,40 @@ def read_backlogs(client: Client, sink: BuiltSink) -> Mapping[str, Backlog]:
 def topic_fault(sink: KafkaSink) -> TopicFault | None:
     """Why the broker would not take its messages. None also if this machine gets no answer."""
     from confluent_kafka import KafkaError, KafkaException, TopicCollection
-    from confluent_kafka.admin import AdminClient
+    from confluent_kafka.admin import AdminClient, ConfigResource
 
+    topic = sink.topic
+    denied = TopicFault(f"Its user may not write to the topic {topic}.", "Give it that right.", "refuses")
+    missing = TopicFault(f"The topic {topic} does not exist.", "Create it.", "delays")
     try:
-        admin = AdminClient(Link(sink.as_source).configuration)
-        topics = TopicCollection([sink.topic])
-        answers = admin.describe_topics(
+        admin, topics = AdminClient(Link(sink.as_source).configuration), TopicCollection([topic])
+        (answer,) = admin.describe_topics(
             topics, include_authorized_operations=True, request_timeout=_BROKER_SECONDS
-        )
-        allowed = answers[sink.topic].result().authorized_operations
+        ).values()
+        allowed = {operation.name for operation in answer.result().authorized_operations or ()}
+        if allowed and "WRITE" not in allowed:
+            return denied
+        if "DESCRIBE_CONFIGS" not in allowed:
+            return None
+        (configs,) = admin.describe_configs(
+            [ConfigResource("topic", topic)], request_timeout=_BROKER_SECONDS
+        ).values()
+        return _fault_in(sink, {name: entry.value for name, entry in configs.result().items()})
     except KafkaException as error:
-        faults: dict[int, TopicFault] = {
-            KafkaError.UNKNOWN_TOPIC_OR_PART: "missing",
-            KafkaError.TOPIC_AUTHORIZATION_FAILED: "denied",
-        }
+        faults = {KafkaError.UNKNOWN_TOPIC_OR_PART: missing, KafkaError.TOPIC_AUTHORIZATION_FAILED: denied}
         return faults.get(error.args[0].code())
     except StreamBuildError:
         return None
-    return "denied" if allowed and "WRITE" not in (operation.name for operation in allowed) else None
+
+
+def _fault_in(sink: KafkaSink, configs: Mapping[str, str]) -> TopicFault | None:
+    if "compact" in configs.get("cleanup.policy", "") and not sink.key:
+        message = f"The topic {sink.topic} is compacted, and takes no message without a key."
+        return TopicFault(message, "Give the sink a `key`.", "refuses")
+    if (limit := int(configs.get("max.message.bytes", _PRODUCERS_LIMIT))) < _PRODUCERS_LIMIT:
+        message = f"The topic {sink.topic} refuses more than {limit:,} bytes at a time."
+        return TopicFault(message, f"Raise its `max.message.bytes` to {_PRODUCERS_LIMIT}.", "refuses")
+    return None
 
 
 def table_fault(client: Client, sink: PostgresSink, shape: Shape) -> str | None:

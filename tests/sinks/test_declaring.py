@@ -30,7 +30,7 @@ def files(project):
     project.with_stream()
     project.model(
         "states",
-        'SELECT key::UInt64 AS key, uniqState(id)::AggregateFunction(uniq, UInt64) AS ids '
+        "SELECT key::UInt64 AS key, uniqState(id)::AggregateFunction(uniq, UInt64) AS ids "
         'FROM __ref("parsed") GROUP BY key',
         'engine "AggregatingMergeTree()", order_by ["key"]',
     )

@@ -154,7 +154,9 @@ def test_no_sink_leaves_the_sandbox(project, monkeypatch, servers):
 
 
 @pytest.mark.only_on_kafka
-def test_kafka_rows_wait_for_a_missing_topic_and_a_user_needs_the_right_to_write(built, kafka, monkeypatch):
+def test_kafka_rows_wait_for_a_missing_topic_and_one_that_would_refuse_them_is_reported(
+    built, kafka, monkeypatch
+):
     """The producer gives up on a missing topic after 30 s, and ClickHouse takes that for a success."""
     project, sink = built, kafka_sink(built, create=False)
     declare(project, sink)
@@ -169,6 +171,12 @@ def test_kafka_rows_wait_for_a_missing_topic_and_a_user_needs_the_right_to_write
     project.create_topic(sink["topic"])
     drained(project, patience=90)
     assert set(sent_ids(project)) == set(range(100, 140))
+
+    kafka.configure_topic(sink["topic"], {"cleanup.policy": "compact"})
+    wait_until(lambda: "is compacted" in (status_of(project)["error"] or ""))
+    kafka.configure_topic(sink["topic"], {"cleanup.policy": "delete", "max.message.bytes": "20"})
+    wait_until(lambda: "would lose rows. The topic" in project.run("sink", "backfill", "feed", code=1).output)
+    kafka.configure_topic(sink["topic"], {"max.message.bytes": "1000000"})
 
     kafka.set_password(project.database, "s3cret")
     login = {

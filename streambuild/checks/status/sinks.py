@@ -157,11 +157,8 @@ def _sender_problems(shard: Shard, sink: BuiltSink, refresh: Refresh) -> Iterato
 
 def _topic_problems(sink: KafkaSink) -> Iterator[Problem]:
     fault = topic_fault(sink)
-    if fault == "denied":
-        yield Problem(
-            "error",
-            f"It may not write to {sink.topic}, and ClickHouse counts refused rows as sent.",
-            f"Give it the right, then send those rows with `streambuild sink backfill {sink.name}`.",
-        )
-    elif fault == "missing":
-        yield Problem("warning", f"The topic {sink.topic} does not exist.", f"Create it. {_KEPT}")
+    if fault and fault.effect == "refuses":
+        hint = f"{fault.cure} Then send those rows again with `streambuild sink backfill {sink.name}`."
+        yield Problem("error", f"{fault.message} ClickHouse counts refused rows as sent.", hint)
+    elif fault:
+        yield Problem("warning", fault.message, f"{fault.cure} {_KEPT}")

@@ -15,10 +15,18 @@ from streambuild.planner.sinks.captures import sink_change
 from streambuild.planner.steps import StepDraft
 from streambuild.project.sinks import Sink
 from streambuild.sql import outbox
-from streambuild.sql.ddl import Ddl, column_list
+from streambuild.sql.ddl import Ddl, column_list, settings_clause
 from streambuild.sql.quoting import identifier
 from streambuild.sql.times import within
 from streambuild.wording import counted
+
+# Each block is packed in memory, and one thread keeps them in order.
+_IN_SMALL_BLOCKS = {
+    "max_insert_threads": 1,
+    "min_insert_block_size_rows": 65_536,
+    "min_insert_block_size_bytes": 32 << 20,
+    "max_bytes_before_external_sort": 256 << 20,
+}
 
 
 def connected_sinks(graph: Graph, catalogs: Sequence[Catalog], sink: Sink) -> list[BuiltSink | None]:
@@ -99,7 +107,7 @@ def _write_step(draft: Draft, step: StepDraft, sink: BuiltSink, model: Model, sp
         Statement(ddl.create_table(chunks, outbox.outbox_columns(shape), outbox.OUTBOX_STORAGE)),
         Statement(ddl.create_feed(packer, chunks, pack)),
         Statement(
-            f"INSERT INTO {ddl.name(entrance)} ({columns})\n{select}\nSETTINGS max_insert_threads = 1",
+            f"INSERT INTO {ddl.name(entrance)} ({columns})\n{select}\n{settings_clause(_IN_SMALL_BLOCKS)}",
             slow=True,
         ),
     ]

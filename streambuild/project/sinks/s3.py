@@ -82,7 +82,9 @@ class S3Sink(BaseSink):
             f"({structure(shape.delivered)})\nENGINE = S3({', '.join(map(literal, arguments))})\n"
             f"PARTITION BY formatDateTime({PERIOD.name}, '%Y%m%dT%H%i%SZ', 'UTC')\n"
             # The sender retries anyway. ClickHouse's own 500 attempts would hide the error from `status`.
-            "SETTINGS s3_retry_attempts = 2"
+            "SETTINGS s3_retry_attempts = 2, "
+            # A row group is written from memory.
+            f"output_format_parquet_row_group_size_bytes = {64 << 20}"
         )
 
     def read_secrets(self) -> Mapping[str, str]:
