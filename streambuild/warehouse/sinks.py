@@ -43,7 +43,7 @@ def read_backlogs(client: Client, sink: BuiltSink) -> Mapping[str, Backlog]:
 def topic_fault(sink: KafkaSink) -> TopicFault | None:
     """Why the broker would not take its messages. None also if this machine gets no answer."""
     from confluent_kafka import KafkaError, KafkaException, TopicCollection
-    from confluent_kafka.admin import AdminClient, ConfigResource
+    from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 
     topic = sink.topic
     denied = TopicFault(f"Its user may not write to the topic {topic}.", "Give it that right.", "refuses")
