@@ -127,6 +127,15 @@ def test_a_sink_follows_a_rename_and_a_move_and_outlives_destroy(built):
     drained(project)
     assert sent_ids(project)[-10:] == list(range(project.sent - 10, project.sent))
 
+    project.execute("SYSTEM STOP VIEW _streambuild_sender__feed")
+    project.send(5)
+    declare(project)
+    assert "the next --prune removes it" in project.build("--changed", "--prune")
+    project.send(5)
+    assert "5 rows of this sink never reached" in project.build("--changed", "--prune", code=1)
+    project.build("--changed", "--prune", "--allow-history-loss")
+    assert project.json("status")["sinks"] == []
+
 
 @pytest.mark.slow
 def test_a_killed_build_or_backfill_skips_and_repeats_nothing(built):

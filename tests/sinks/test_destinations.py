@@ -133,6 +133,7 @@ def has_sent_since(project, number):
         return False
 
 
+@pytest.mark.slow
 def test_no_sink_leaves_the_sandbox(project, monkeypatch, servers):
     """The closed port stands for every real destination, and no secret is set."""
     sandbox = SimpleNamespace(connections=servers.connections, broker=servers.broker, registry="")

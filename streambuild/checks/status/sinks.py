@@ -1,5 +1,6 @@
 """Each sink's backlog, drift and faults, put together from every shard."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from streambuild.planner.sinks.built import BuiltSink, built_sinks
 from streambuild.project.sinks import KafkaSink, Sink
 from streambuild.project.sinks.kafka import PATIENCE_SECONDS
 from streambuild.sql.quoting import literal
+from streambuild.warehouse.client import ServerError
 from streambuild.warehouse.refreshes import Refresh, read_refreshes
 from streambuild.warehouse.sinks import read_backlogs, topic_fault
 from streambuild.wording import counted
@@ -70,7 +72,14 @@ def sink_statuses(workspace: Workspace, shards: Sequence[Shard]) -> Iterator[Sin
         ]
         status = _described(name, sink, [each for _, each, _ in parts], shards[0])
         for shard, each, by_view in parts:
-            status = _with_shard(status, shard, each, by_view.get(each.sql.name("sender")))
+            try:
+                status = _with_shard(status, shard, each, by_view.get(each.sql.name("sender")))
+            except ServerError as failure:
+                # The user may lack a grant, or a build may have just dropped an outbox.
+                message, hint = f"Its backlog cannot be read: {failure.summary}", failure.diagnostics[0].hint
+                status = replace(
+                    status, problems=(*status.problems, Problem("warning", message, hint, shard.number))
+                )
         problems = list(status.problems)
         problems += [
             Problem(
@@ -150,7 +159,8 @@ def _sender_problems(shard: Shard, sink: BuiltSink, refresh: Refresh) -> Iterato
         message = f"The broker has not taken a batch for {destination} within {PATIENCE_SECONDS} s."
         yield Problem("error", message, f"Check the broker, the topic and the login. {_KEPT}")
     elif refresh.error:
-        yield Problem("error", f"It cannot write to {destination}: {refresh.error}", _KEPT)
+        cause = re.sub(r" ?: while writing to target table .*?(?=\. \([A-Z0-9_]+\)$|$)", "", refresh.error)
+        yield Problem("error", f"It cannot write to {destination}: {cause}", _KEPT)
     elif seconds > _LONG_BATCH_SECONDS:
         yield Problem("warning", f"It has been writing one batch for {counted(seconds, 'second')}.", _KEPT)
 
