@@ -6,6 +6,7 @@ import shutil
 
 from streambuild.server.app import READS
 from tests.harness.servers import REPOSITORY
+from tests.sinks.outlets import declare, kafka_sink
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -16,7 +17,7 @@ def text_of(page):
 
 def every_path(model="parsed", source="events"):
     for route in READS:
-        name = source if "/sources/" in route else model
+        name = source if "/sources/" in route else "feed" if "/sinks/" in route else model
         path = re.sub(r"{.*?}", "nowhere", route.replace("{name}", name).replace("{action}", "build"))
         yield path
         if route in ("/models/{name}", "/sources/{name}"):
@@ -28,7 +29,7 @@ def statuses(ui, **names):
 
 
 def test_pages_need_no_warehouse_and_panels_say_that_it_is_down(project, ui, closed_port):
-    project.with_stream()
+    declare(project.with_stream(), kafka_sink(project))
     project.edit(
         "streambuild_project.toml", f"port = {project.client.connection.port}", f"port = {closed_port}"
     )

@@ -11,7 +11,7 @@ from streambuild.server.visit import Visit, find
 
 
 def listing(visit: Visit) -> Response:
-    return visit.render("sinks.html", states={})
+    return visit.render("sinks.html", sinks=visit.graph.sinks, states={})
 
 
 def listing_panel(visit: Visit) -> Response:
@@ -19,7 +19,7 @@ def listing_panel(visit: Visit) -> Response:
     # The list is useful without the states, and the sidebar says that the warehouse is down.
     with suppress(StreamBuildError):
         states = read_sink_statuses(visit.workspace)
-    return visit.render("panels/sinks.html", states=states)
+    return visit.render("panels/sinks.html", sinks=states or visit.graph.sinks, states=states)
 
 
 def page(visit: Visit, name: str) -> Response:
