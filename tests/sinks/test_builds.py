@@ -183,3 +183,39 @@ def test_each_shard_sends_its_own_rows_and_only_one_sends_a_refresh(two_shards, 
         assert sent_ids(project, "sizes") == [0, project.sent]
         assert all(project.value("SELECT count() FROM tbl__parsed", shard) for shard in (0, 1))
         assert project.json("status")["health"] == "ok"
+
+
+@pytest.mark.slow
+def test_a_new_model_with_a_former_name_does_not_get_the_sink(built):
+    declare(built, kafka_sink(built))
+    built.build("--changed")
+    folder = built.root / "pipelines/pl__main"
+    (folder / "parsed.sql").rename(folder / "all_rows.sql")
+    built.edit("pipelines/pl__main/all_rows.sql", "MODEL (", "MODEL (renamed_from parsed, ")
+    built.edit("pipelines/pl__main/totals.sql", '"parsed"', '"all_rows"')
+    declare(built, kafka_sink(built, model="all_rows"))
+    built.build("--changed")
+    built.edit("pipelines/pl__main/all_rows.sql", "renamed_from parsed, ", "")
+    built.model("parsed", 'SELECT id::UInt64 FROM __source("events") WHERE id % 2', 'order_by ["id"]')
+    built.build("--changed")
+    built.send(10)
+    drained(built)
+    assert sent_ids(built) == list(range(100, 110))
+
+
+@pytest.mark.slow
+def test_a_sink_takes_a_staged_column_once_that_is_promoted(project):
+    def stage():
+        return project.json("build", APPROVE)["plan"]["deployment_id"]
+
+    project.with_stream(adopted=True, virtual=True)
+    declare(project, kafka_sink(project, columns=["id"]))
+    project.run("deployment", "promote", stage(), APPROVE)
+    add_column(project)
+    declare(project, kafka_sink(project, columns=["id", "doubled"]))
+    staged = stage()
+    project.send(1)
+    project.run("deployment", "promote", staged, APPROVE)
+    project.send(1)
+    drained(project)
+    assert sent_rows(project) == [{"id": 0}, {"id": 1, "doubled": 2}]

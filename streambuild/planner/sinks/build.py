@@ -162,12 +162,14 @@ class SinkBuild:
     def _target(self, record: SinkDetails) -> Target | None:
         closure, live = self.direct_closure, self.draft.layout.live
         for model in closure.models.values():
-            if model.name in record.models or model.renamed_from in record.models:
+            # A new model may have taken one of the former names.
+            if record.models[:1] in ((model.name,), (model.renamed_from,)):
                 shadow = closure.shadow(model.name)
                 return Target(model.relation, model.columns, model.storage, model.source, shadow)
         dropped = {change.relation for change in self.draft.changes if change.action == "drop"}
         dropped |= {model.relation for model in closure.models.values()}
-        tables = (live[name] for name in record.models if name in live)
+        former = [name for name in record.models[1:] if name not in self.draft.graph.models]
+        tables = (live[name] for name in (*record.models[:1], *former) if name in live)
         return next((Target.of(table) for table in tables if table.name not in dropped), None)
 
     def _follow(self, sink: BuiltSink) -> None:

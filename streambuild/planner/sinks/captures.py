@@ -13,6 +13,7 @@ from streambuild.compiler.sinks import Unsendable
 from streambuild.planner.draft import Draft
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Action, Change
+from streambuild.planner.refreshes import start_refreshes, stop_refreshes
 from streambuild.planner.sinks.built import BuiltSink, built_sinks, recorded_shape
 from streambuild.planner.steps import StepDraft
 from streambuild.sql import outbox
@@ -51,6 +52,9 @@ def move_capture(
         try:
             shape = recorded_shape(record, target.columns, target.storage)
         except Unsendable as fault:
+            if old.table == target.table and sink.table and sink.table.marked.deployment:
+                draft.notes.append(f"{sink.name} sends its present columns until its model is promoted.")
+                return False
             draft.refuse(f"With {target.table}, the sink `{sink.name}` {fault.message}.", hint)
             return False
         if shape.id not in shapes:
@@ -69,6 +73,12 @@ def move_capture(
         statements.append(Statement(create))
     if sink.table and sink.table.built:
         draft.hold(step, [sink.table.built.source, target.source if target else None])
+    if sink.table and target and target.table == sink.table.name and not target.shadow:
+        # A scheduled model has no source to hold.
+        stops = stop_refreshes(draft, sink.table)
+        if stops and stops[0] not in step.checks:
+            step.checks += stops
+            step.after_release += start_refreshes(draft, stops)
     # Straight after the swap, and so before the new table is fed.
     shadow = target and target.shadow
     place = max((n for n, each in enumerate(step.switch, 1) if shadow and each.guard == shadow), default=0)
