@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint r
 PYTEST := $(BIN)/pytest --numprocesses $(or $(JOBS),4) --dist worksteal
 VERSIONS ?= 24.8 25.8 26.3 26.7
 
-.PHONY: demo ui test test-slow test-kafka test-versions test-containers lint lock
+.PHONY: demo ui test test-slow test-long test-kafka test-versions test-containers lint lock
 
 demo: .venv/.sandbox
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh example_project/demo.sh
@@ -13,10 +13,13 @@ ui: .venv/.sandbox
 	$(BIN)/streambuild dev --project-dir example_project --sandbox
 
 test: .venv/.dev
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow and not long" $(ARGS)
 
 test-slow: .venv/.dev
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -m "slow and not long" $(ARGS)
+
+test-long: .venv/.dev
+	$(PYTEST) -m long $(ARGS)
 
 test-kafka: .venv/.dev
 	STREAMBUILD_TEST_SERVERS=kafka $(PYTEST) -m "also_on_kafka or only_on_kafka" $(ARGS)
@@ -25,7 +28,7 @@ test-versions: .venv/.dev
 	for version in $(VERSIONS); do $(PYTEST) --clickhouse=$$version -m also_on_older $(ARGS) || exit; done
 
 test-containers: .venv/.dev
-	STREAMBUILD_TEST_SERVERS=containers $(PYTEST) -m "not slow" $(ARGS)
+	STREAMBUILD_TEST_SERVERS=containers $(PYTEST) -m "not long" $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

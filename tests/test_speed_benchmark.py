@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 SCRIPT = Path(__file__).parents[1] / "benchmarks" / "speed.py"
 
 
+@pytest.mark.slow
 def test_a_rebuild_is_compared_with_a_bare_insert_of_the_same_rows():
     command = [sys.executable, SCRIPT, "large", "--rows", "1000", "--runs", "1"]
     finished = subprocess.run(command, capture_output=True, text=True)

@@ -25,6 +25,16 @@ jobs:
       - uses: actions/checkout@v4
       - run: bash .ci/run
 
+  long:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make test-long
+
   containers:
     runs-on: ubuntu-24.04
     timeout-minutes: 60

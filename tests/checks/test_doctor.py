@@ -5,6 +5,8 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import pytest
+
 from streambuild.project.settings import Connection
 from streambuild.sandbox import engine
 from streambuild.sandbox.ports import reserved_port
@@ -28,6 +30,7 @@ def publish(project):
     return staged
 
 
+@pytest.mark.slow
 def test_a_run_killed_in_its_switch_is_found_and_finished(shop):
     shop.build()
     assert findings(shop, code=0) == []
@@ -54,6 +57,7 @@ def test_a_live_run_is_left_alone(shop):
     assert status["sources"][0]["held"] and "streambuild build" in status["running"]
 
 
+@pytest.mark.long
 def test_a_view_without_a_target_is_dropped_so_that_inserts_work_again(shop):
     shop.build()
     shop.execute("CREATE TABLE copy (id UInt64) ENGINE = Memory")
@@ -73,6 +77,7 @@ def test_a_view_without_a_target_is_dropped_so_that_inserts_work_again(shop):
     assert findings(shop, code=0) == []
 
 
+@pytest.mark.long
 def test_stable_views_are_restored_or_their_cure_is_named(shop):
     shop.write("pipelines/pl__main/pipeline.toml", 'mode = "virtual"')
     first, second = publish(shop), publish(shop)
@@ -128,6 +133,7 @@ def narrow_user(folder, grants):
                 server.kill()
 
 
+@pytest.mark.long
 def test_missing_grants_are_named_and_giving_them_is_enough_to_build(servers, tmp_path):
     with narrow_user(tmp_path / "before", ["GRANT SHOW DATABASES ON *.*"]) as connection:
         first = Project(tmp_path / "first", Servers((connection,), servers.broker)).with_stream()

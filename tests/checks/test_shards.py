@@ -8,6 +8,7 @@ def servers(two_shards):
     return two_shards
 
 
+@pytest.mark.slow
 def test_reports_cover_every_shard(project):
     project.with_stream(adopted=True)
     project.execute("INSERT INTO incoming (id, key) SELECT number, number % 7 FROM numbers(10)")

@@ -1,5 +1,7 @@
 import socket
 
+import pytest
+
 from tests.harness.project import PARSED_FROM_KAFKA, SUMMING, TOTALS
 from tests.harness.waiting import wait_until
 
@@ -13,6 +15,7 @@ def states(project, code=0):
     return {model["name"]: model["drift"] or model["state"] for model in models}
 
 
+@pytest.mark.slow
 def test_a_kafka_source_shows_lag_rejections_and_a_hold(project, monkeypatch):
     project.with_stream()
     assert set(states(project).values()) == {"not_built"}

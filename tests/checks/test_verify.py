@@ -100,6 +100,7 @@ def send_old(project, hours, count=10):
     project.sent += count
 
 
+@pytest.mark.slow
 def test_unmerged_parts_raise_no_alarm_and_real_faults_do(shop):
     add(shop, SOUND)
     shop.build()
@@ -277,6 +278,7 @@ def test_traffic_raises_no_alarm_and_hides_no_fault(project, adopted):
     ]
 
 
+@pytest.mark.slow
 def test_a_stall_is_named_by_status_and_its_doubles_are_found_and_cured(project):
     project.with_stream()
     fussy = f"SELECT id::UInt64 AS id, throwIf(id = 60, 'no sixty')::UInt8 AS ok {FROM}"
@@ -312,6 +314,7 @@ def test_a_stall_is_named_by_status_and_its_doubles_are_found_and_cured(project)
     ] * 3
 
 
+@pytest.mark.long
 def test_landing_times_do_not_excuse_an_aggregate_that_counted_twice(project):
     project.with_stream(mode="landed_at")
     key = "JSONExtractUInt(kafka_value, 'key')"

@@ -183,6 +183,7 @@ def test_every_mistake_at_once_and_each_only_once(project):
     ]
 
 
+@pytest.mark.slow
 def test_a_chain_2000_models_deep(project):
     for number in range(2000):
         project.table(f"m{number:04}", f'__ref("m{number + 1:04}")')

@@ -1,5 +1,7 @@
 """`deployment diff` compares SQL, columns and merged data."""
 
+import pytest
+
 from streambuild.deployments import diff as deployment_diff
 from tests.deployments.shop import PARSED, TOTALS_FILE
 
@@ -46,6 +48,7 @@ def test_values_that_moved_between_rows_show(shop):
     assert "they are in other rows" in shop.command("diff", second)
 
 
+@pytest.mark.slow
 def test_columns_of_every_kind_are_compared(unbuilt):
     project = unbuilt.project
     outputs = {

@@ -10,6 +10,7 @@ def verdicts(project, *arguments):
     return {change["name"]: (change["action"], change["reason"].partition(";")[0]) for change in changes}
 
 
+@pytest.mark.slow
 def test_it_previews_a_reason_for_each_deployment_and_drops_only_with_apply(shop):
     project = shop.project
     spare, previous, active = (shop.release("--select", "totals") for _ in range(3))
@@ -47,6 +48,7 @@ def test_age_counts_from_when_a_deployment_stopped_being_active(shop):
     assert found[shop.first] == ("keep", "active within the last 7 days")
 
 
+@pytest.mark.long
 def test_a_shared_table_goes_with_its_last_user(shop):
     shop.release("--select", "totals")
     shop.clean()
@@ -56,6 +58,7 @@ def test_a_shared_table_goes_with_its_last_user(shop):
     assert not any(shop.first in name for name in shop.project.tables())
 
 
+@pytest.mark.long
 def test_a_broken_deployment_does_not_count_for_rollback_and_stops_failing_inserts(shop):
     project = shop.project
     broken, _ = shop.release("--full-refresh"), shop.release("--full-refresh")
@@ -88,7 +91,7 @@ def test_it_cleans_up_after_a_pipeline_and_a_source_that_are_gone(shop):
     project.assert_tidy()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_deployment_that_destroy_has_emptied_stays_active_but_is_not_kept_for_rollback(unbuilt):
     shop, project = unbuilt, unbuilt.project
     project.model("side", 'SELECT id::UInt64 AS id FROM __source("events")', 'order_by ["id"]', "pl__side")

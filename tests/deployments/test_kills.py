@@ -14,7 +14,7 @@ def heal(project):
     project.assert_tidy()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_killed_staging_leaves_a_whole_deployment_or_none(shop):
     project = shop.project
     shop.send_old(50, hours=48)
@@ -36,6 +36,7 @@ def test_a_killed_staging_leaves_a_whole_deployment_or_none(shop):
         shop.assert_exact(deployment)
 
 
+@pytest.mark.slow
 def test_a_killed_promote_is_finished_by_the_next_one(shop):
     project = shop.project
     shop.add_column()
@@ -51,7 +52,7 @@ def test_a_killed_promote_is_finished_by_the_next_one(shop):
     project.assert_tidy()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_repeating_a_killed_rollback_rolls_back_once(shop):
     project = shop.project
     shop.add_column()
@@ -74,6 +75,7 @@ def test_repeating_a_killed_rollback_rolls_back_once(shop):
     project.assert_exact()
 
 
+@pytest.mark.long
 def test_a_killed_janitor_is_finished_by_the_next_run(shop):
     project = shop.project
     second = shop.release("--full-refresh")

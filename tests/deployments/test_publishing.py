@@ -1,5 +1,7 @@
 """Promotion and rollback switch the stable names, and refuse what would be wrong."""
 
+import pytest
+
 from tests.deployments.shop import PARSED
 from tests.harness.project import PARSED_FROM_TABLE
 from tests.harness.traffic import traffic
@@ -58,6 +60,7 @@ def test_the_stable_view_merges_a_replacing_table(unbuilt):
     assert project.value("SELECT count() FROM tbl__parsed WHERE id < 7") == 0
 
 
+@pytest.mark.slow
 def test_an_incomplete_deployment_is_never_published(shop):
     project = shop.project
     shop.scale_totals(2)
@@ -73,6 +76,7 @@ def test_an_incomplete_deployment_is_never_published(shop):
     assert "cannot be compared" in shop.command("diff", shop.first, code=1)
 
 
+@pytest.mark.slow
 def test_a_rival_change_to_the_same_model_outdates_a_deployment(shop):
     shop.scale_totals(2)
     slower = shop.stage()
@@ -85,6 +89,7 @@ def test_a_rival_change_to_the_same_model_outdates_a_deployment(shop):
     assert shop.project.value("SELECT total FROM view__report") == 9900
 
 
+@pytest.mark.long
 def test_a_change_to_an_input_or_a_new_reader_outdates_a_deployment(shop):
     project = shop.project
     project.model("child", CHILD, 'order_by ["id"]')

@@ -1,5 +1,7 @@
 """`deployment audit` says whether a deployment is ready, and `promote` goes by it."""
 
+import pytest
+
 from tests.deployments.shop import PARSED
 
 
@@ -57,6 +59,7 @@ def test_rows_that_a_ttl_has_removed_are_not_lag(unbuilt):
     assert (parsed["staged_rows"], parsed["lag"]) == (0, 0)
 
 
+@pytest.mark.slow
 def test_a_held_source_is_not_ready(shop):
     second = shop.stage("--select", "totals")
     shop.project.execute("DETACH TABLE mv__events PERMANENTLY")
@@ -90,6 +93,7 @@ def test_audits_read_the_staged_tables_as_they_are_now(shop):
     assert "is ready" in shop.command("audit", shop.first)
 
 
+@pytest.mark.slow
 def test_tables_that_may_have_missed_rows_are_neither_ready_nor_healthy(shop):
     project = shop.project
     second = shop.stage("--full-refresh")
@@ -103,6 +107,7 @@ def test_tables_that_may_have_missed_rows_are_neither_ready_nor_healthy(shop):
     assert "may have missed rows" in shop.rollback("--previous")
 
 
+@pytest.mark.long
 def test_verify_judges_an_aggregate_below_copied_history(shop):
     project = shop.project
     shop.send_old(50, hours=48)

@@ -71,6 +71,7 @@ def test_rows_on_either_side_of_the_very_cut_count_once(unbuilt):
     assert recomputed(unbuilt, second) == 7
 
 
+@pytest.mark.slow
 def test_full_refresh_and_start_time_override_the_policy(aged):
     aged.add_column()
     for arguments, rows in [((), 40), (["--full-refresh"], 100), (["--start-time=-1h"], 10)]:
@@ -87,6 +88,7 @@ def test_a_change_to_the_query_alone_applies_to_the_window(aged):
     assert aged.project.value("SELECT total FROM view__report") == sum(range(100)) + 40_000
 
 
+@pytest.mark.long
 def test_a_model_below_a_shared_or_a_staged_parent_is_bounded_too(aged):
     project = aged.project
     child = (

@@ -21,7 +21,7 @@ def on_second_shard(project, sql):
     project.clients[1].execute(sql, {"database": project.database})
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_whole_cycle_is_exact_on_two_shards_under_kafka_traffic(project):
     project.configure(target='cluster = "sandbox"')
     shop = Shop(project.with_stream(virtual=True))
@@ -56,6 +56,7 @@ def test_the_whole_cycle_is_exact_on_two_shards_under_kafka_traffic(project):
     project.assert_tidy()
 
 
+@pytest.mark.slow
 def test_a_fault_on_one_shard_counts_for_all(shop):
     project = shop.project
     second = shop.stage("--select", "totals")
@@ -74,7 +75,7 @@ def test_a_fault_on_one_shard_counts_for_all(shop):
     assert not any(second in name for shard in (0, 1) for name in project.tables(shard))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_rollback_restores_the_distributed_table_of_a_model_that_has_left_the_project(project):
     project.configure(target='cluster = "sandbox"')
     shop = Shop(project.with_stream(adopted=True, virtual=True))
@@ -91,6 +92,7 @@ def test_a_rollback_restores_the_distributed_table_of_a_model_that_has_left_the_
     assert "doubled" not in project.value("SHOW CREATE dist__parsed")
 
 
+@pytest.mark.long
 def test_a_promote_killed_between_the_shards_is_finished_on_both(shop):
     shop.add_column()
     second = shop.stage()

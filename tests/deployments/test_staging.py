@@ -1,5 +1,7 @@
 """A build stages virtual models beside what is live, and readers notice nothing."""
 
+import pytest
+
 from tests.deployments.shop import PARSED, TOTALS_FILE, Shop
 from tests.harness.project import PARSED_FROM_TABLE, REPORT, SUMMING, TOTALS
 from tests.harness.traffic import traffic
@@ -50,6 +52,7 @@ def test_no_change_makes_no_deployment_but_a_selection_does(shop):
     assert "2 retained deployments still consume events" in shop.project.run("plan").output
 
 
+@pytest.mark.slow
 def test_the_whole_cycle_is_exact_under_kafka_traffic(project, pause=0.1):
     shop = Shop(project.with_stream(virtual=True))
     shop.policy(non_breaking="bounded-1s")
@@ -110,6 +113,7 @@ def test_a_model_that_fails_in_the_replay_leaves_nothing(shop):
     assert project.tables() == before
 
 
+@pytest.mark.long
 def test_a_deployment_cannot_be_promoted_over_models_that_became_direct(unbuilt):
     staged = unbuilt.stage()
     unbuilt.project.write("pipelines/pl__main/pipeline.toml", 'mode = "direct"')
@@ -120,6 +124,7 @@ def test_a_deployment_cannot_be_promoted_over_models_that_became_direct(unbuilt)
     unbuilt.project.assert_exact()
 
 
+@pytest.mark.long
 def test_a_renamed_model_takes_over_its_stable_name(shop):
     project = shop.project
     (project.root / TOTALS_FILE).unlink()
@@ -136,6 +141,7 @@ def test_a_renamed_model_takes_over_its_stable_name(shop):
     project.assert_exact()
 
 
+@pytest.mark.long
 def test_a_removed_model_is_served_until_a_pruned_deployment_is_promoted(shop):
     project = shop.project
     (project.root / "pipelines/pl__main/report.sql").unlink()
@@ -152,6 +158,7 @@ def test_a_removed_model_is_served_until_a_pruned_deployment_is_promoted(shop):
     assert project.value("SELECT events FROM view__report") == 105
 
 
+@pytest.mark.long
 def test_a_staged_model_that_stalls_the_stream_is_not_ready_and_its_fix_frees_the_stream(project):
     shop = Shop(project.with_stream(virtual=True))
     shop.release()

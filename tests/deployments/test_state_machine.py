@@ -3,6 +3,8 @@
 import random
 from collections import Counter
 
+import pytest
+
 from tests.harness.project import PARSED_FROM_TABLE
 from tests.harness.traffic import traffic
 
@@ -104,6 +106,7 @@ class Machine:
         assert self.project.rows("SELECT DISTINCT above FROM tbl__child") == [(self.active["root"],)]
 
 
+@pytest.mark.long
 def test_any_sequence_keeps_every_deployment_exact_and_publishes_the_right_one(unbuilt):
     project = unbuilt.project
     for model in (project.root / "pipelines").rglob("*.sql"):

@@ -43,7 +43,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_rebuild_is_exact_and_leaves_the_table_alone(project, shape):
     extra, storage = SHAPES[shape]
     columns = "id UInt64, key UInt64, amount UInt64, part Int32, at DateTime64(3) DEFAULT now64(3)"
@@ -59,6 +59,7 @@ def test_a_rebuild_is_exact_and_leaves_the_table_alone(project, shape):
     assert project.value("SHOW CREATE incoming") == before
 
 
+@pytest.mark.slow
 def test_an_unapplied_lightweight_update_is_refused_before_any_hold(project):
     tracked = "SETTINGS enable_block_number_column = 1, enable_block_offset_column = 1"
     project.adopted_source(engine=f"MergeTree ORDER BY id {tracked}")

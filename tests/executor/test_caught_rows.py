@@ -16,6 +16,7 @@ def during_the_last_hold(project, rows):
     return before("EXCHANGE", lambda: project.send(rows))
 
 
+@pytest.mark.slow
 def test_caught_rows_are_passed_on_in_batches_that_fit_the_memory_limit(built):
     built.model("hungry", HUNGRY, "order_by []")
     built.build()
@@ -27,6 +28,7 @@ def test_caught_rows_are_passed_on_in_batches_that_fit_the_memory_limit(built):
     built.assert_tidy()
 
 
+@pytest.mark.slow
 def test_caught_rows_are_kept_until_they_can_be_passed_on(built):
     greedy = HUNGRY.replace("5000 + id % 2", "if(id < 100, 1, 20000000)")
     built.model("greedy", greedy, "order_by []")
@@ -42,6 +44,7 @@ def test_caught_rows_are_kept_until_they_can_be_passed_on(built):
     built.assert_tidy()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("at", ["ATTACH PARTITION", "EXCHANGE"])
 def test_a_model_that_throws_on_caught_rows_is_reported_and_costs_the_others_none(built, at):
     built.model("fragile", FRAGILE, "order_by []")

@@ -48,6 +48,7 @@ def test_a_signal_stops_the_running_query_and_cleans_up(built, sent):
     assert runs.list_runs(built.workspace())[0].status == "interrupted"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adopted", [False, True])
 def test_a_signal_inside_either_hold_releases_the_source(project, adopted):
     project.with_stream(adopted).build()
@@ -60,6 +61,7 @@ def test_a_signal_inside_either_hold_releases_the_source(project, adopted):
     project.assert_exact()
 
 
+@pytest.mark.slow
 def test_the_next_build_ends_the_query_of_a_killed_one(built):
     built.model("slow", SLOW, SLOW_HEADER)
     process = built.spawn(*BUILD)
@@ -77,7 +79,7 @@ def test_the_next_build_ends_the_query_of_a_killed_one(built):
     ]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_first_build_killed_part_way_is_finished_by_the_next(servers, tmp_path):
     for at in ("CREATE MATERIALIZED VIEW", "RENAME", ["RENAME", "RENAME"], "_raw_message"):
         with Project(tmp_path / "project", servers) as project:
@@ -88,7 +90,7 @@ def test_a_first_build_killed_part_way_is_finished_by_the_next(servers, tmp_path
             project.assert_tidy()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_kill_while_healing_is_healed_too(built):
     with traffic(built, pause=0.05):
         assert Doomed(built, BUILD, ["EXCHANGE", "EXCHANGE"]).wait() == -signal.SIGKILL
@@ -122,6 +124,7 @@ def test_a_replay_whose_answer_is_lost_is_not_sent_again(built):
     built.assert_exact()
 
 
+@pytest.mark.long
 def test_a_swap_whose_answer_is_lost_is_finished_not_repeated(built):
     before = built.tables()
     with traffic(built), connection_that_drops(built.client.connection.port, b"EXCHANGE TABLES") as (port, _):
@@ -131,6 +134,7 @@ def test_a_swap_whose_answer_is_lost_is_finished_not_repeated(built):
     built.assert_tidy()
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("adopted", "at"),
     [(True, "ATTACH PARTITION"), (True, ["EXCHANGE", "EXCHANGE"]), (False, "ATTACH PARTITION")],
@@ -184,6 +188,7 @@ def test_a_lock_from_another_host_is_taken_over_once_its_heartbeat_is_missed(bui
     built.assert_tidy()
 
 
+@pytest.mark.long
 def test_a_holder_that_lost_its_lock_stops(built, monkeypatch):
     first = Doomed(built, BUILD, "_part IN", signal.SIGSTOP).wait_until_stopped()
     monkeypatch.setattr(lock, "STALE_SECONDS", lock.HEARTBEAT_SECONDS)

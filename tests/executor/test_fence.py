@@ -28,6 +28,7 @@ def late_request(project, delay, on_request):
     return output, tables
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("text", [b"DETACH TABLE", b"`mv__parsed` SYNC"], ids=["detach", "drop"])
 def test_a_late_statement_is_not_run(built, text):
     text = text.replace(b"`", b"`" * ("`" in built.client.ddl.name("mv__parsed")))
@@ -39,6 +40,7 @@ def test_a_late_statement_is_not_run(built, text):
     built.assert_tidy()
 
 
+@pytest.mark.long
 def test_where_sessions_do_not_work_a_late_statement_is_reported(built):
     delay = Delay(b"DETACH TABLE")
     # As behind a balancer: the session that a request names is never the one that was opened.

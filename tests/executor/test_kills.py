@@ -15,8 +15,9 @@ def assert_each_once(project, sent):
     assert project.value(f"SELECT count() {settled}") == sent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adopted", [False, True])
-@pytest.mark.parametrize("step", [9, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("step", [9, pytest.param(1, marks=pytest.mark.long)])
 def test_a_rebuild_killed_at_any_statement_costs_nothing(project, adopted, step):
     project.with_stream(adopted).build()
     project.send(100)

@@ -75,6 +75,7 @@ def test_a_direct_build(project, adopted):
     project.assert_exact()
 
 
+@pytest.mark.slow
 def test_a_staged_build_a_promotion_and_a_source_update(project):
     project.with_stream(virtual=True)
     for deployment in ("20260101T000000Z_a", "20260102T000000Z_b"):
@@ -88,6 +89,7 @@ def test_a_staged_build_a_promotion_and_a_source_update(project):
     assert any("ENGINE = Kafka" in sql for sql in sent) and any("MODIFY TTL" in sql for sql in sent)
 
 
+@pytest.mark.slow
 def test_a_build_that_keeps_history(project):
     ledger = Ledger(project).start()
     ledger.scale(10, f'{BY_ID}, indexes (by_key "key TYPE minmax")')

@@ -57,8 +57,9 @@ def evaluated(nodes, name, source):
     return parse_query(nodes[name].sql).render(bind)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))]
+    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 8))]
 )
 def test_every_table_equals_its_query(project, seed):
     chance = random.Random(seed)

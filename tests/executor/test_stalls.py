@@ -9,7 +9,7 @@ from tests.deployments.shop import TOTALS_FILE, Shop
 from tests.harness.project import PARSED_FROM_KAFKA, event
 from tests.harness.waiting import wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 ALL = ("--select", "source:events")
 
 

@@ -31,6 +31,7 @@ def test_full_and_partial_rebuilds_are_exact(project, adopted, mode):
     project.assert_tidy()
 
 
+@pytest.mark.slow
 def test_the_first_build_on_a_busy_adopted_table_is_exact(project):
     project.with_stream(adopted=True)
     with traffic(project, reads=(), pause=0):
@@ -38,6 +39,7 @@ def test_the_first_build_on_a_busy_adopted_table_is_exact(project):
     project.assert_exact()
 
 
+@pytest.mark.slow
 def test_asynchronous_inserts_into_an_adopted_table_count_once(project):
     project.with_stream(adopted=True).asynchronous = True
     with traffic(project, reads=(), pause=0):
@@ -65,6 +67,7 @@ def test_an_insert_of_many_blocks_that_spans_the_cut_counts_once(project, first_
     project.assert_exact()
 
 
+@pytest.mark.long
 @pytest.mark.also_on_kafka
 def test_the_hold_for_older_servers_is_exact(project, monkeypatch):
     monkeypatch.setattr(holds, "FIRST_VERSION_WITH_STOP", (99, 0))
@@ -78,6 +81,7 @@ def test_the_hold_for_older_servers_is_exact(project, monkeypatch):
     project.assert_tidy()
 
 
+@pytest.mark.slow
 def test_a_replay_in_many_chunks_is_exact(project, monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_ROWS", 170)
     project.with_stream(adopted=True).build()
@@ -88,6 +92,7 @@ def test_a_replay_in_many_chunks_is_exact(project, monkeypatch):
     project.assert_exact()
 
 
+@pytest.mark.long
 def test_another_pipeline_on_the_source_stays_exact_and_keeps_its_tables(project):
     project.with_stream()
     project.model("copy", PARSED_FROM_KAFKA, pipeline="pl__other")
@@ -103,6 +108,7 @@ def test_another_pipeline_on_the_source_stays_exact_and_keeps_its_tables(project
     assert changed == {"tbl__parsed", "tbl__totals", "mv__parsed", "mv__totals", "view__report"}
 
 
+@pytest.mark.long
 def test_one_build_covers_several_sources_and_a_side_join(project):
     project.with_stream()
     project.adopted_source("keys", "cursor", table="known_keys")
@@ -129,6 +135,7 @@ def test_one_build_covers_several_sources_and_a_side_join(project):
     assert project.rows("SELECT count(), sum(factor) FROM tbl__weighted") == [(project.sent, factors)]
 
 
+@pytest.mark.long
 def test_identical_rows_in_an_adopted_table_each_count(project):
     project.with_stream(adopted=True, mode="offsets").build()
     insert = "INSERT INTO incoming SELECT 1, 1, 1, 0, toDateTime64('2026-01-01', 3) FROM numbers(3)"
@@ -137,6 +144,7 @@ def test_identical_rows_in_an_adopted_table_each_count(project):
     assert project.rows("SELECT * FROM view__report") == [(3, 3)]
 
 
+@pytest.mark.long
 def test_an_edit_may_read_a_new_column_of_an_adopted_table(project):
     project.with_stream(adopted=True).build()
     project.execute("ALTER TABLE incoming ADD COLUMN note String DEFAULT concat('n', toString(id))")
@@ -153,6 +161,7 @@ def test_an_edit_may_read_a_new_column_of_an_adopted_table(project):
     project.assert_exact()
 
 
+@pytest.mark.long
 @pytest.mark.also_on_kafka
 def test_an_adopted_table_fed_by_its_own_kafka_consumer_is_exact(project):
     project.with_stream(adopted=True)

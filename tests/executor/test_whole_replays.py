@@ -89,6 +89,7 @@ def test_no_setting_of_the_connection_cuts_a_replay_short(built, settings):
     built.assert_exact()
 
 
+@pytest.mark.slow
 def test_no_setting_of_the_user_s_profile_changes_a_replay(with_profiles):
     project = with_profiles
     project.model("hours", HOURS, 'order_by ["id"]')

@@ -43,6 +43,7 @@ def warnings(project, *command):
     return "\n".join(project.json(*command)["warnings"])
 
 
+@pytest.mark.long
 @pytest.mark.also_on_kafka
 def test_messages_from_an_outage_are_passed_on_once_under_traffic(project, registry):
     with_avro_stream(project, registry).build()
@@ -91,7 +92,7 @@ def test_messages_from_an_outage_are_passed_on_once_under_traffic(project, regis
     assert "--allow-history-loss" in project.build("--select", "source:events", code=1)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_retry_that_is_killed_passes_each_message_on_once(two_shards, tmp_path, registry):
     with Project(tmp_path / "project", two_shards) as project:
         with_avro_stream(project, registry).build()
@@ -115,7 +116,7 @@ def test_a_retry_that_is_killed_passes_each_message_on_once(two_shards, tmp_path
         project.run("verify")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_column_is_added_by_an_update_that_keeps_the_table_and_the_group(project, registry, monkeypatch):
     with_avro_stream(project, registry).build()
     project.send(10)

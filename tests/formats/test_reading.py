@@ -42,6 +42,7 @@ PROTOBUF_ONLY = {
 BAD = b"\xff" * 12
 
 
+@pytest.mark.long
 @pytest.mark.also_on_kafka
 def test_each_format_is_produced_landed_tested_previewed_and_browsed(project, registry):
     protobuf = with_protos(project)

@@ -89,9 +89,8 @@ def s3_server():
         pytest.skip("ClickHouse in a container cannot reach a server on this machine's loopback.")
     program = shutil.which("weed") or shutil.which("weed", path=REPOSITORY / ".engines/seaweedfs/bin")
     if not program:
-        unavailable(
-            "SeaweedFS is not installed: micromamba create -p .engines/seaweedfs -c conda-forge seaweedfs"
-        )
+        skip = unavailable if shutil.which("micromamba") else pytest.skip
+        skip("SeaweedFS is not installed: micromamba create -p .engines/seaweedfs -c conda-forge seaweedfs")
     with tempfile.TemporaryDirectory() as folder, ExitStack() as held:
         server = S3(program, Path(folder), {name: held.enter_context(reserved_port()) for name in _PORTS})
         held.callback(server.kill)

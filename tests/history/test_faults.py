@@ -9,7 +9,7 @@ from tests.harness.waiting import wait_until
 from tests.history.ledger import BY_ID, PARSED, Ledger, hour, lines
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("change", ["range", "move"])
 def test_a_kill_costs_no_row(project, change):
     ledger = Ledger(project, virtual=change == "move").start()
@@ -24,7 +24,7 @@ def test_a_kill_costs_no_row(project, change):
     ledger.assert_whole()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_all_shards_recompute_the_same_range(two_shards, tmp_path):
     with Project(tmp_path / "project", two_shards) as project:
         project.configure(target='cluster = "sandbox"')

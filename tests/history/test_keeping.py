@@ -19,6 +19,7 @@ def definition(project, table="tbl__parsed"):
     return project.value(f"SHOW CREATE TABLE {table}")
 
 
+@pytest.mark.long
 @pytest.mark.also_on_older
 @pytest.mark.parametrize("virtual", [False, True], ids=["direct", "virtual"])
 def test_a_column_is_added_forward_only(project, virtual):
@@ -39,6 +40,7 @@ def test_a_column_is_added_forward_only(project, virtual):
     assert "The others were kept" in project.run("status").output
 
 
+@pytest.mark.slow
 def test_kept_rows_are_renamed_backfilled_and_converted_once(ledger):
     project = ledger.project
     sql = PARSED_FROM_TABLE.replace("key::UInt64 AS key", "key::UInt8 AS bucket, (id * 2)::UInt64 AS key")
@@ -82,6 +84,7 @@ def test_what_a_change_would_cost_is_said_first(built, header, sql, said):
     assert said in built.run("plan", "--forward-only", code=None).output
 
 
+@pytest.mark.long
 @pytest.mark.also_on_older
 def test_physical_design_changes_with_no_replay_and_no_gate(ledger):
     project = ledger.project
@@ -156,6 +159,7 @@ def test_a_row_added_by_hand_meanwhile_is_not_dropped(built):
         assert "tbl__parsed holds 1 row" in built.build("--changed", code=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("virtual", [False, True], ids=["direct", "virtual"])
 def test_a_renamed_model_takes_over_its_table(project, virtual):
     ledger = Ledger(project, virtual).start()
@@ -171,6 +175,7 @@ def test_a_renamed_model_takes_over_its_table(project, virtual):
     assert [model["state"] for model in project.json("status")["models"]] == ["current"] * 3
 
 
+@pytest.mark.long
 @pytest.mark.also_on_older
 def test_a_pipeline_moves_to_virtual_and_back_under_its_readers(ledger):
     project = ledger.project

@@ -125,7 +125,8 @@ CHANGES = (
 )  # fmt: skip
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 2))])
 def test_every_event_keeps_the_amount_that_the_oracle_gives_it(project, seed):
     game = Game(project, seed)
     for change in game.random.sample([*CHANGES, Game.keep, Game.restate], 10):

@@ -21,6 +21,7 @@ from tests.history.ledger import (
 READS = ("SELECT count() FROM tbl__parsed", "SELECT events FROM view__report")
 
 
+@pytest.mark.long
 @pytest.mark.also_on_older
 @pytest.mark.parametrize("virtual", [False, True], ids=["direct", "virtual"])
 def test_what_the_source_covers_is_recomputed_while_late_rows_arrive(project, virtual):
@@ -42,6 +43,7 @@ def test_what_the_source_covers_is_recomputed_while_late_rows_arrive(project, vi
     assert "Compared only where _replay_timestamp is from 2026-03-07 12:00:00 UTC on" in parsed["notes"][0]
 
 
+@pytest.mark.slow
 def test_the_gate_offers_to_keep_and_a_header_makes_that_the_rule(ledger):
     project = ledger.project
     ledger.scale(10)
@@ -60,6 +62,7 @@ def test_the_gate_offers_to_keep_and_a_header_makes_that_the_rule(ledger):
     assert "156 rows of events" in project.build("--full-refresh", code=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("virtual", [False, True], ids=["direct", "virtual"])
 def test_a_range_is_restated_and_children_follow(project, virtual):
     ledger = Ledger(project, virtual)
@@ -97,6 +100,7 @@ def test_an_aggregate_keeps_the_bucket_that_its_source_holds_only_in_part(projec
     assert "`day` is computed in another way" in project.build("--changed", "--keep-history", code=1)
 
 
+@pytest.mark.slow
 def test_a_replacing_table_keeps_each_key_s_last_row_wherever_its_time_lies(project):
     ledger = Ledger(project)
     project.model("latest", PARSED_FROM_TABLE, 'engine "ReplacingMergeTree()", order_by ["key"]')
@@ -132,6 +136,7 @@ def test_a_time_column_is_named_where_there_are_several_or_none(ledger):
     assert "has no time" in project.build("-s", "timeless", "--keep-history", "--start-time=-1d", code=1)
 
 
+@pytest.mark.slow
 def test_verify_prints_the_range_that_repairs_a_difference(ledger):
     project = ledger.project
     project.execute("DELETE FROM tbl__parsed WHERE id = 200")
@@ -162,6 +167,7 @@ def test_a_table_written_by_hand_is_taken_over_with_its_history(project):
     ledger.assert_whole()
 
 
+@pytest.mark.slow
 def test_a_bounded_replay_covers_an_aggregate(project):
     ledger = Ledger(project, virtual=True).start()
     ledger.scale(10)
@@ -171,6 +177,7 @@ def test_a_bounded_replay_covers_an_aggregate(project):
     ledger.assert_whole()
 
 
+@pytest.mark.slow
 def test_a_deployment_that_would_lose_history_is_staged_again_to_keep_it(staged_ledger):
     shop = Shop(staged_ledger.project)
     staged_ledger.scale(10)

@@ -18,6 +18,7 @@ ODD = """SELECT id::UInt64 AS id, if(id % 10 = 0, NULL, at)::Nullable(DateTime) 
     (amount * 1)::UInt64 AS `a'b` FROM __source("events")"""
 
 
+@pytest.mark.slow
 def test_aggregates_of_aggregates_states_and_null_times(project):
     ledger = Ledger(project)
     project.model("hourly", HOURLY, 'engine "SummingMergeTree()", order_by ["hour"]')

@@ -81,6 +81,7 @@ def test_a_parent_that_lost_rows_is_not_replayed_from(project, removal):
     assert project.value("SELECT events FROM view__report") == 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "breakage",
     [

@@ -51,6 +51,7 @@ def test_referring_to_what_is_disabled_is_an_error(shop, disable):
     assert "sums.sql" in output and "`copy`" in output and "disabled" in output
 
 
+@pytest.mark.slow
 def test_a_disabled_model_streams_on_under_a_rebuilt_parent_and_is_made_whole_when_enabled(shop):
     shop.build()
     shop.send(10)

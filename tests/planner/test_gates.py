@@ -24,6 +24,7 @@ def unchanged(project):
     project.assert_exact()
 
 
+@pytest.mark.slow
 def test_protection_needs_every_exact_token(built):
     built.write("pipelines/pl__main/pipeline.toml", PROTECTION)
     built.write("pipelines/pl__other/pipeline.toml", "[protection]")
@@ -179,6 +180,7 @@ def test_start_time_replays_a_window_and_counts_as_history_loss(built, start):
     assert built.value("SELECT events FROM view__report") == 130
 
 
+@pytest.mark.slow
 def test_a_removed_model_keeps_its_table_until_pruned(built):
     built.model("ids", IDS, 'order_by ["id"]')
     built.build()
@@ -225,6 +227,7 @@ def test_a_suggested_command_keeps_the_target(built):
     assert f"`streambuild build --project-dir {built.root} --database elsewhere`" in hint
 
 
+@pytest.mark.slow
 def test_recorded_protection_outlives_the_folder(built):
     built.model("ids", IDS, 'order_by ["id"]', pipeline="pl__other")
     built.build()
@@ -239,6 +242,7 @@ def test_recorded_protection_outlives_the_folder(built):
     assert "tbl__ids" not in built.tables()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adopted", [False, True])
 def test_destroy_honours_its_gates_and_leaves_landed_data(project, adopted):
     project.with_stream(adopted)

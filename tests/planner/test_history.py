@@ -36,6 +36,7 @@ def unproved_by_plans(monkeypatch):
     monkeypatch.setattr(history_checks.HistoryChecks, "is_worth_an_early_proof", lambda *_: False)
 
 
+@pytest.mark.slow
 def test_taking_over_a_table_with_more_history_than_its_source(project):
     project.adopted_source()
     add_days(project, 91)
@@ -76,6 +77,7 @@ def test_rows_inserted_by_hand(built):
     assert model == "totals" and "holds rows with `events` adding up to 5 that" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edit", ["", " ARRAY JOIN range(20) AS copy"], ids=["unchanged", "more rows"])
 def test_what_a_plan_cannot_afford_is_proved_before_the_commit(built, unproved_by_plans, edit):
     insert_by_hand(built)
@@ -93,6 +95,7 @@ def test_one_row_inserted_by_hand_during_a_build_under_traffic(built):
     assert built.value("SELECT count() FROM tbl__parsed WHERE id >= 1000000") == 1
 
 
+@pytest.mark.slow
 def test_rows_inserted_by_hand_into_the_active_table_keep_a_deployment_from_being_ready(project):
     shop = Shop(project.with_stream(adopted=True, virtual=True))
     first = shop.release()

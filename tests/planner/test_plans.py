@@ -114,6 +114,7 @@ def test_state_from_a_newer_release_is_refused(project):
     assert project.tables() == before
 
 
+@pytest.mark.slow
 def test_the_corpus_builds_streams_and_replays(project):
     server = project.client.connection
     login = f"USER '{server.username}' PASSWORD '{server.password}'"

@@ -1,9 +1,12 @@
 """A row that a source took in twice is no lost history: `verify` fails, and a rebuild cures it."""
 
+import pytest
+
 from streambuild.planner.repeats import WRITERS_SETTING
 from tests.harness.waiting import wait_until
 
 
+@pytest.mark.slow
 def test_a_reset_to_a_new_group_on_the_same_topic(project):
     project.with_stream().build()
     project.send(50)
@@ -21,6 +24,7 @@ def test_a_reset_to_a_new_group_on_the_same_topic(project):
     assert project.json("plan")["gates"] == []
 
 
+@pytest.mark.long
 def test_an_insert_that_is_sent_twice_to_a_table_that_deduplicates(project):
     def insert_twice(first, **settings):
         rows = ", ".join(

@@ -53,7 +53,8 @@ def test_bad_messages_are_kept_aside_and_stall_nothing(built):
     built.assert_exact()
 
 
-@pytest.mark.parametrize("selection", [[], pytest.param(["--changed"], marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("selection", [[], pytest.param(["--changed"], marks=pytest.mark.long)])
 def test_rebuilding_after_a_stall_counts_each_redelivered_message_once(built, selection):
     fragile = (
         "SELECT throwIf(JSONExtractUInt(kafka_value, 'id') = 60)::UInt8 AS bad FROM __source(\"events\")"
@@ -134,6 +135,7 @@ def test_a_new_ttl_shows_what_it_expires_and_keeps_the_consumer(built):
     assert "TTL" not in engine(built, "raw__events")
 
 
+@pytest.mark.slow
 def test_new_consumer_settings_keep_rows_and_group_through_kills(built):
     landing_table = built.tables()["raw__events"]
     built.kafka_source(settings={"kafka_max_block_size": 5000})
@@ -145,6 +147,7 @@ def test_new_consumer_settings_keep_rows_and_group_through_kills(built):
     assert "kafka_max_block_size = 5000" in engine(built, "kafka__events")
 
 
+@pytest.mark.long
 def test_credentials_reach_the_server_rotate_and_appear_nowhere(project, monkeypatch):
     secrets = ["first-s3cret", "it's \\ the second"]
     settings = {
@@ -177,6 +180,7 @@ def test_credentials_reach_the_server_rotate_and_appear_nowhere(project, monkeyp
     assert not [text for text in outputs if "s3cret" in text or "the second" in text]
 
 
+@pytest.mark.long
 def test_taking_over_landing_objects_keeps_their_rows_and_group(project):
     columns = [column for column in landing.LANDING_COLUMNS if column.name != "kafka_error"]
     project.execute(project.client.ddl.create_table("raw__events", columns, landing.landing_storage(None)))
@@ -220,6 +224,7 @@ def test_an_adopted_table_is_validated(project, old, new, said):
     assert list(project.tables()) == ["incoming"]
 
 
+@pytest.mark.long
 def test_an_adopted_table_is_never_altered_and_moves_only_by_a_reset(project):
     project.with_stream(adopted=True).send(20)
     before = project.value("SHOW CREATE incoming"), project.tables()["incoming"]
@@ -251,6 +256,7 @@ def test_produce_asks_outside_the_sandbox_and_sends_all_or_nothing(project, tmp_
     assert "only reads" in project.run("query", "DROP TABLE tbl__parsed", code=1).stderr
 
 
+@pytest.mark.long
 def test_the_retries_of_a_stall_hide_no_lost_history(project):
     project.kafka_source()
     project.model("parsed", PARSED_FROM_KAFKA.replace("SELECT ", "SELECT intDiv(5, id)::UInt8 AS part, "))

@@ -128,7 +128,7 @@ def test_a_table_of_someone_else_is_taken_over_only_with_its_box_ticked(project,
     project.assert_exact()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_promoting_over_a_table_of_someone_else_needs_the_same_box(project, ui):
     def promote(**answers):
         digest = digest_of(ui.get("/panels/plans/promote", id=staged))

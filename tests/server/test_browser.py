@@ -35,6 +35,7 @@ def example(tmp_path):
     control.stop(control.project_folder(root))
 
 
+@pytest.mark.slow
 def test_a_first_visit_leads_to_rows_and_survives_the_sandbox(example, serve, browse):
     page = browse(serve(example), "/")
     follow(page, "Plan the first build")
@@ -49,6 +50,7 @@ def test_a_first_visit_leads_to_rows_and_survives_the_sandbox(example, serve, br
     expect(page.locator("#authored")).to_contain_text("uniqExactMerge")
 
 
+@pytest.mark.slow
 def test_each_protected_pipeline_needs_its_own_confirmation(project, ui, browse):
     project.with_stream(adopted=True).send(20)
     project.model("copy", 'SELECT id::UInt64 AS id FROM __source("events")', 'order_by ["id"]', "pl__side")
@@ -81,6 +83,7 @@ def test_each_protected_pipeline_needs_its_own_confirmation(project, ui, browse)
     assert "tbl__copy" not in project.tables()
 
 
+@pytest.mark.slow
 def test_promote_roll_back_and_clean_up(project, ui, browse):
     def rows():
         return project.value("SELECT count() FROM tbl__parsed")
@@ -118,6 +121,7 @@ def test_promote_roll_back_and_clean_up(project, ui, browse):
     assert rows() == 20
 
 
+@pytest.mark.slow
 def test_the_page_follows_the_files_and_keeps_the_last_good_graph(project, ui, browse):
     file = "pipelines/pl__main/totals.sql"
     project.with_stream(adopted=True).build()
@@ -193,6 +197,7 @@ def test_markup_in_a_message_stays_text(project, ui, browse):
         expect(page.locator("main img, main script")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_running_build_is_cancelled(project, ui, browse):
     project.with_stream(adopted=True).build()
     project.send(200)

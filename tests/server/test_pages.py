@@ -4,6 +4,8 @@ import html
 import re
 import shutil
 
+import pytest
+
 from streambuild.server.app import READS
 from tests.harness.servers import REPOSITORY
 from tests.sinks.outlets import declare, kafka_sink
@@ -43,6 +45,7 @@ def test_pages_need_no_warehouse_and_panels_say_that_it_is_down(project, ui, clo
     assert "SummingMergeTree" in ui.get("/panels/models")
 
 
+@pytest.mark.slow
 def test_no_page_breaks_on_an_empty_an_unbuilt_or_a_dropped_database(project, ui):
     assert 500 not in statuses(ui).values()
     assert "No models yet" in ui.get("/models")

@@ -42,6 +42,7 @@ def assert_rebuilds_quietly(project):
     project.assert_tidy()
 
 
+@pytest.mark.slow
 def test_a_person_goes_from_landed_live_staged_and_retained_tables(project):
     person = 987654321
     with_people(project, virtual=True)
@@ -95,6 +96,7 @@ def test_a_person_goes_from_landed_live_staged_and_retained_tables(project):
     assert holders() == [] and project.value("SELECT sum(events) FROM tbl__halves") == 20
 
 
+@pytest.mark.slow
 def test_an_adopted_table_keeps_its_rows_and_builds_leave_them_out(project):
     with_people(project, adopted=True).build()
     project.send(10 * KEYS)
@@ -114,6 +116,7 @@ def test_an_adopted_table_keeps_its_rows_and_builds_leave_them_out(project):
     assert project.value("SELECT countIf(key IN (3, 4)) FROM tbl__parsed") == 2
 
 
+@pytest.mark.slow
 def test_tables_that_outlast_their_source_are_erased_and_can_still_keep_their_rows(project):
     ledger = Ledger(project)
     project.edit("sources/events.yml", "kind: stream_table", "kind: stream_table, identifiers: {key: key}")
@@ -132,7 +135,7 @@ def test_tables_that_outlast_their_source_are_erased_and_can_still_keep_their_ro
     assert "--allow-history-loss" in project.build("--select", "parsed", code=1)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_erasure_on_shards_is_whole_after_kills_under_traffic(two_shards, tmp_path):
     with Project(tmp_path / "project", two_shards) as project:
         with_people(project).build()

@@ -17,6 +17,7 @@ def landed(project):
     return project.total("SELECT count() FROM raw__events")
 
 
+@pytest.mark.long
 @pytest.mark.also_on_older
 def test_a_pause_outlasts_builds_and_heals(project):
     project.with_stream().build()
@@ -37,6 +38,7 @@ def test_a_pause_outlasts_builds_and_heals(project):
     assert {("source pause",), ("source resume",)} <= set(commands)
 
 
+@pytest.mark.slow
 def test_a_consumer_that_was_stopped_by_hand_stays_stopped(project):
     project.with_stream().build()
     project.send(10)
@@ -57,7 +59,7 @@ def test_a_consumer_that_was_stopped_by_hand_stays_stopped(project):
     assert steer(project, "resume")["plan"]["empty"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_pause_on_shards_outlasts_kills_and_a_restart(own_sandbox, tmp_path):
     sandbox = own_sandbox(2)
     with Project(tmp_path / "project", Servers.of(sandbox)) as project:

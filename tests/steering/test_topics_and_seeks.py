@@ -38,6 +38,7 @@ def wait_for(project, rows):
     project.wait_for_commits()
 
 
+@pytest.mark.long
 @pytest.mark.also_on_kafka
 def test_two_topics_are_read_from_a_time_and_a_seek_back_counts_each_message_once(project):
     first, second, group = project.topic, f"{project.topic}_b", f"exact-{project.topic}"

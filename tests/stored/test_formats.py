@@ -10,6 +10,7 @@ from streambuild.catalog import FORMAT_VERSION
 from tests.stored.capture import DEPLOYMENTS, declare
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_a_recorded_warehouse_heals_matches_its_project_and_goes_on(project, version):
     declare(project)

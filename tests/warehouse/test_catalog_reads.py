@@ -10,6 +10,7 @@ from streambuild.warehouse.inspect import read_detached, read_identities, read_r
 from tests.harness.project import PARSED_FROM_TABLE, SUMMING, TOTALS
 
 
+@pytest.mark.slow
 def test_a_plan_reads_the_catalog_in_a_fixed_number_of_queries(project, monkeypatch):
     def queries_of_a_plan():
         sent = []

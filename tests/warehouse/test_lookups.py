@@ -219,6 +219,7 @@ def test_a_removed_file_source_stays_until_pruned(listed):
     assert not {"raw__names", "view__listed"} & listed.tables().keys()
 
 
+@pytest.mark.slow
 def test_a_large_file_is_loaded_in_little_memory(listed, peak_megabytes):
     with (listed.root / "lookups/names.csv").open("w") as file:
         file.write("key,label\n")

@@ -90,6 +90,7 @@ def test_append_keeps_each_refresh_and_only_a_full_refresh_loses_them(project, c
     assert crm.labels() == {"new": KEYS}
 
 
+@pytest.mark.slow
 def test_a_stream_joins_it_through_refreshes_and_rebuilds(project, crm):
     project.with_stream(adopted=True).model("labelled", LABELLED.format(""), 'order_by ["id"]')
     project.send(20)

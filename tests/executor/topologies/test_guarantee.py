@@ -85,6 +85,7 @@ def test_replication_that_a_swap_would_break_is_refused(project, pretend):
     assert "spans several shards" in project.build(code=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("adopted", [False, True])
 def test_without_a_hold_a_rebuild_under_traffic_leaves_no_gap(project, adopted):
     project.with_stream(adopted)
@@ -104,7 +105,8 @@ def test_without_a_hold_a_rebuild_under_traffic_leaves_no_gap(project, adopted):
     assert_no_gap(project)
 
 
-@pytest.mark.parametrize("adopted", [pytest.param(False, marks=pytest.mark.slow), True])
+@pytest.mark.long
+@pytest.mark.parametrize("adopted", [pytest.param(False, marks=pytest.mark.long), True])
 def test_without_a_hold_a_bounded_deployment_is_staged_promoted_and_rolled_back_with_no_gap(project, adopted):
     def send_old(count, hours):
         if adopted:
@@ -140,6 +142,7 @@ def test_without_a_hold_a_bounded_deployment_is_staged_promoted_and_rolled_back_
     assert_no_gap(project)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("at", ["EXCHANGE", ["EXCHANGE", "INSERT INTO"]], ids=["swap", "spool"])
 def test_without_a_hold_a_kill_in_the_switch_leaves_no_gap(project, at):
     project.adopted_source(engine="Memory")

@@ -77,6 +77,7 @@ def with_users(two_servers, shards_folder):
     add_users(shards_folder, two_servers, users)
 
 
+@pytest.mark.slow
 def test_the_listed_grants_are_enough(with_users, sharded):
     user = ["--username", "builder"]
     sharded.with_stream(adopted=True).kafka_source("unread")
@@ -92,6 +93,7 @@ def test_the_listed_grants_are_enough(with_users, sharded):
     sharded.assert_tidy()
 
 
+@pytest.mark.long
 def test_a_read_only_user_can_query_and_export(with_users, sharded):
     sharded.with_stream(adopted=True).configure()
     sharded.send(10)

@@ -66,6 +66,7 @@ def built(sharded):
     return sharded
 
 
+@pytest.mark.slow
 def test_one_consumer_group_splits_the_topic_and_rebuilds_under_traffic_are_exact(sharded):
     sharded.producer.list_topics(sharded.topic)
     sharded.with_stream().build()
@@ -110,6 +111,7 @@ def test_readers_and_query_see_all_shards_and_a_view_sums_them_once(built):
     assert len((built.root / "ids.csv").read_text().splitlines()) == 101
 
 
+@pytest.mark.slow
 def test_a_view_joins_rows_of_different_shards(sharded):
     send(sharded.with_stream(adopted=True), 100)
     pairs = 'SELECT count()::UInt64 AS n FROM __ref("parsed") a JOIN __ref("parsed") b ON a.id + 50 = b.id'
@@ -118,6 +120,7 @@ def test_a_view_joins_rows_of_different_shards(sharded):
     assert sharded.rows("SELECT n FROM dist__pairs", 1) == [(50,)]
 
 
+@pytest.mark.slow
 def test_the_ui_shows_all_shards(built):
     with built.spawn("dev", "--ui-port", "0") as dev:
         try:
@@ -134,6 +137,7 @@ def test_the_ui_shows_all_shards(built):
             dev.terminate()
 
 
+@pytest.mark.long
 def test_distributed_tables_follow_the_cluster_setting_and_the_models(built):
     def fronts():
         return [{name for name in built.tables(shard) if name.startswith("dist__")} for shard in SHARDS]
@@ -166,6 +170,7 @@ def test_the_cluster_must_be_known_and_match_the_shards(sharded):
     assert "has 2 shards, but the target has 1" in sharded.build(code=1)
 
 
+@pytest.mark.long
 def test_the_plan_shows_where_shards_differ_and_a_build_evens_them(built):
     built.clients[1].execute(f"DROP VIEW {built.database}.mv__totals SYNC")
     built.clients[1].execute(f"DROP VIEW {built.database}.view__report SYNC")
@@ -183,6 +188,7 @@ def test_the_plan_shows_where_shards_differ_and_a_build_evens_them(built):
     built.run("doctor")
 
 
+@pytest.mark.long
 def test_no_shard_swaps_when_one_fails_to_fill_or_fails_an_audit(built):
     # Without a cluster, each shard audits its own rows.
     built.configure()
@@ -198,6 +204,7 @@ def test_no_shard_swaps_when_one_fails_to_fill_or_fails_an_audit(built):
     built.assert_exact()
 
 
+@pytest.mark.long
 def test_audits_see_the_shards_together(built):
     built.write("audits/whole.sql", 'AUDIT (); SELECT * FROM __ref("report") WHERE events != 100')
     built.edit("pipelines/pl__main/parsed.sql", "MODEL (", "MODEL (columns (id (audits [unique])), ")
@@ -227,6 +234,7 @@ def test_an_unreachable_shard_stops_the_build_before_any_change(built):
     assert built.tables() == before
 
 
+@pytest.mark.long
 def test_a_kill_between_two_shards_swaps_is_finished_by_the_next_run(built):
     add_column(built)
     with traffic(built, write=lambda: send(built), pause=0.05):
@@ -267,6 +275,7 @@ def test_a_distributed_table_cannot_be_adopted_on_each_shard(sharded):
     assert "Adopt the local table" in sharded.build(code=1)
 
 
+@pytest.mark.long
 def test_a_published_view_sums_the_shards_once(sharded):
     send(sharded.with_stream(adopted=True, virtual=True), 100)
     sharded.write("audits/whole.sql", 'AUDIT (); SELECT * FROM __ref("report") WHERE events != 100')
