@@ -74,6 +74,7 @@ class Workspace(OpenProject):
         forward_only: bool = False,
         deployment_id: str | None = None,
         prune: bool = False,
+        allow_shrinking: bool = False,
         heal: bool = False,
     ) -> Plan:
         """What a build would do. It changes nothing, unless `heal` has it clean up after a dead run first."""
@@ -90,6 +91,7 @@ class Workspace(OpenProject):
             keep_history,
             forward_only,
             end_time,
+            allow_shrinking,
         )
         return plan_build(self, request, writing=heal)
 

@@ -54,6 +54,10 @@ class Refused(StreamBuildError):
         self.diagnostics = tuple(diagnostics)
 
 
+class Overtaken(Refused):
+    """Another run holds the lock, or has changed what the plan relies on. Planning again may succeed."""
+
+
 class Interrupted(StreamBuildError):
     """The user cancelled a run."""
 

@@ -1,5 +1,6 @@
 """How counts, times and durations read in messages, in the terminal and on pages alike."""
 
+import re
 from datetime import UTC, datetime
 
 
@@ -19,3 +20,10 @@ def format_duration(seconds: int) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def without_values(message: str) -> str:
+    """ClickHouse quotes a value that it cannot read. It may hold quotes, so the rest of the line goes."""
+    return re.sub(
+        r"(?<![\w'`])'(?!')[^\n]*?(?= \([A-Z_]+\)$|$)", "[value hidden]", message, flags=re.MULTILINE
+    )

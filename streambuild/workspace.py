@@ -44,6 +44,8 @@ class Workspace:
         self.root = root
         self.overrides = overrides
         self.notify = notify
+        # Who is using it, if that is not the user of this process. Run history names them.
+        self.person: str | None = None
         if compiled:
             self.compiled = compiled
 
@@ -112,6 +114,11 @@ class Workspace:
         """One per shard. An unreachable shard fails here, before anything is changed."""
         return [self.connect(connection, self.database) for connection in self.connections]
 
+    @cached_property
+    def first_client(self) -> Client:
+        """For the logs, which are on the first shard. It does not need the others to answer."""
+        return self.connect(self.connections[0], self.database)
+
     def connect(self, connection: Connection, database: str) -> Client:
         return Client(connection, database)
 
@@ -121,7 +128,7 @@ class Workspace:
         if not (writing and any(map(needs_healing, catalogs))):
             return catalogs
         self.refuse_other_writers()
-        recover(self.clients, Run(names.new_run_id(), "heal"))
+        recover(self.clients, Run(names.new_run_id(), "heal", person=self.person))
         self.notify("Healed what an interrupted run had left behind.")
         return self.catalogs()
 

@@ -20,7 +20,7 @@ FORMAT_VERSION = 2
 Role: TypeAlias = Literal[
     "kafka", "landing", "ingest", "retired", "gate", "stream", "tally", "lookup", "postgres",
     "model", "feed", "stable", "distributed", "deployment", "lock", "history", "work", "progress", "removals",
-    "entries", "sink",
+    "entries", "sink", "hooks",
 ]  # fmt: skip
 _DETAILS: Mapping[str, type[Details]] = {
     "kafka": details.ConsumerDetails,

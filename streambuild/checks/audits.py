@@ -79,8 +79,8 @@ def diagnose_audit(client: Client, graph: Graph, audit: Audit, error: ServerErro
     return misparsed or blame_block(error, subject, root, audit)
 
 
-def run_audit(clients: Sequence[Client], layouts: Sequence[Layout], force: bool, audit: Audit) -> AuditResult:
-    result = AuditResult(
+def blank_result(audit: Audit) -> AuditResult:
+    return AuditResult(
         name=audit.name,
         file=audit.file,
         line=audit.line,
@@ -89,7 +89,10 @@ def run_audit(clients: Sequence[Client], layouts: Sequence[Layout], force: bool,
         inputs=audit.inputs,
         outcome="passed",
     )
-    graph = layouts[0].graph
+
+
+def run_audit(clients: Sequence[Client], layouts: Sequence[Layout], force: bool, audit: Audit) -> AuditResult:
+    result, graph = blank_result(audit), layouts[0].graph
     for name in audit.inputs:
         absent = [number for number, layout in enumerate(layouts, 1) if not _is_built(layout, name)]
         if absent:

@@ -1,5 +1,6 @@
 """`plan`, `build` and `destroy`."""
 
+import re
 from typing import Any
 
 import click
@@ -9,9 +10,11 @@ from streambuild.api import Workspace
 from streambuild.cli import options
 from streambuild.cli.applying import carry_out, output_format, require_unattended
 from streambuild.cli.output import print_diagnostics, print_json, say
+from streambuild.cli.plan_markdown import plan_markdown
 from streambuild.cli.plan_view import print_plan
+from streambuild.cli.queueing import waiting_for_lock
 from streambuild.compiler.artifacts import write_plan
-from streambuild.errors import StreamBuildError
+from streambuild.errors import Diagnostic, Refused, StreamBuildError
 from streambuild.planner.gates import Approval
 from streambuild.planner.plan import Plan
 from streambuild.planner.request import BuildRequest
@@ -31,31 +34,38 @@ _request_options = options.combined(
     click.option("--full-refresh", is_flag=True, help="Replay all history, whatever the project says."),
     click.option("--deployment-id", metavar="ID", help="The id for the deployment that is staged."),
     click.option("--prune", is_flag=True, help="Drop the models and sources that the project no longer has."),
+    click.option("--allow-shrinking", is_flag=True, help="Set `build.minimum_row_ratio` aside."),
     click.option("--verbose", is_flag=True, help="Show the SQL too."),
 )
 
 
 @click.command()
 @_request_options
+@click.option("--markdown", is_flag=True, help="Print it as a comment for a pull request, with its digest.")
 @options.json_option
 @options.with_workspace
-def plan(workspace: Workspace, verbose: bool, as_json: bool, **asked: Any) -> None:
+def plan(workspace: Workspace, verbose: bool, markdown: bool, as_json: bool, **asked: Any) -> None:
     """Show what a build would change, and change nothing.
 
     \b
       streambuild plan --changed
       streambuild plan --select pipeline:pl__orders --start-time -24h
     """
+    if markdown and as_json:
+        raise click.UsageError("Give --markdown or --json, not both.")
     request = _request(asked)
     planned = _plan(workspace, request, writing=False)
 
-    def command(for_a_person: bool) -> str:
+    def command(for_a_person: bool, *more: str) -> str:
         return options.command_line(
-            "build", *request.arguments(), *planned.gate_arguments(for_a_person=for_a_person)
+            "build", *request.arguments(), *planned.gate_arguments(for_a_person=for_a_person), *more
         )
 
     if as_json:
         print_json({**planned.to_json(), "build_command": command(False)})
+        return
+    if markdown:
+        say(plan_markdown(planned, command(True, "--expect-plan", planned.digest), verbose=verbose))
         return
     print_plan(planned, verbose=verbose)
     say("Nothing to do." if planned.is_empty else f"To apply it:\n  {command(True)}", bold=True)
@@ -69,9 +79,11 @@ def plan(workspace: Workspace, verbose: bool, as_json: bool, **asked: Any) -> No
 @options.confirm_option
 @click.option("--allow-history-loss", is_flag=True, help="Go ahead although rebuilt tables lose history.")
 @options.take_over_option
+@click.option("--expect-plan", metavar="DIGEST", help="Refuse unless the plan is the one with this digest.")
 @options.json_option
 @options.events_option
 @options.with_workspace
+@waiting_for_lock
 def build(
     workspace: Workspace,
     verbose: bool,
@@ -79,6 +91,7 @@ def build(
     confirm: tuple[str, ...],
     allow_history_loss: bool,
     take_over: bool,
+    expect_plan: str | None,
     as_json: bool,
     events: bool,
     **asked: Any,
@@ -94,7 +107,13 @@ def build(
       streambuild build --changed --confirm DEPLOY_ORDERS --auto-approve
     """
     require_unattended(auto_approve)
+    if expect_plan is not None and not re.fullmatch(r"[0-9a-f]{16}", expect_plan := expect_plan.strip()):
+        raise click.UsageError(
+            "--expect-plan takes the 16 characters that `plan --markdown` or --json gives."
+        )
     planned = _plan(workspace, _request(asked), writing=True)
+    if expect_plan and planned.digest != expect_plan:
+        _refuse_unreviewed(planned, expect_plan)
     carry_out(
         workspace, planned, Approval(confirm, allow_history_loss, take_over), auto_approve, verbose=verbose
     )
@@ -109,6 +128,7 @@ def build(
 @options.confirm_option
 @options.json_option
 @options.with_workspace
+@waiting_for_lock
 def destroy(
     workspace: Workspace, select: tuple[str, ...], auto_approve: bool, confirm: tuple[str, ...], as_json: bool
 ) -> None:
@@ -123,6 +143,14 @@ def destroy(
     carry_out(
         workspace, builds.plan_destroy(workspace, select, writing=True), Approval(confirm), auto_approve
     )
+
+
+def _refuse_unreviewed(planned: Plan, expected: str) -> None:
+    if not output_format():
+        print_plan(planned)
+    message = f"The plan is not the one that was reviewed: its digest is {planned.digest}, not {expected}."
+    hint = "Nothing was built. The files, the options or the warehouse have changed since. Review it again."
+    raise Refused([Diagnostic(message, hint=hint + " It has nothing to do." * planned.is_empty)])
 
 
 def _request(asked: dict[str, Any]) -> BuildRequest:

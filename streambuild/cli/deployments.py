@@ -7,6 +7,7 @@ from streambuild.cli import deployment_view, options
 from streambuild.cli.applying import carry_out, require_unattended
 from streambuild.cli.output import print_json, say
 from streambuild.cli.plan_view import print_plan
+from streambuild.cli.queueing import waiting_for_lock
 from streambuild.deployments.diff import diff_deployments
 from streambuild.deployments.inventory import list_deployments, show_deployment
 from streambuild.deployments.readiness import audit_deployment
@@ -76,6 +77,7 @@ def audit(workspace: Workspace, deployment_id: str, as_json: bool) -> None:
 @options.take_over_option
 @options.confirm_option
 @_writing_options
+@waiting_for_lock
 def promote(
     workspace: Workspace,
     deployment_id: str,
@@ -101,6 +103,7 @@ def promote(
 @options.take_over_option
 @options.auto_approve_option
 @_recovery_options
+@waiting_for_lock
 def rollback(
     workspace: Workspace,
     deployment_id: str | None,
@@ -139,6 +142,7 @@ def rollback(
 )
 @click.option("--apply", is_flag=True, help="Drop them. Without it, this is a preview.")
 @_writing_options
+@waiting_for_lock
 def janitor(
     workspace: Workspace, retention_days: int, rollbacks: int, apply: bool, auto_approve: bool, as_json: bool
 ) -> None:

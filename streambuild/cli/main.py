@@ -20,7 +20,8 @@ _MODULES = {
     "deployment": "deployments", "janitor": "deployments",
     "source": "sources", "produce": "sources", "erase": "erasure", "query": "queries",
     "sink": "sinks",
-    "sandbox": "sandbox", "dev": "dev", "completion": "completion",
+    "sandbox": "sandbox", "dev": "dev", "serve": "serve", "password": "serve",
+    "completion": "completion",
 }  # fmt: skip
 
 

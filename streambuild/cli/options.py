@@ -12,6 +12,7 @@ import click
 from streambuild.cli.output import notify
 from streambuild.project.load import find_root
 from streambuild.project.settings import Overrides
+from streambuild.project.values import parse_duration
 
 Command: TypeAlias = Callable[..., Any]
 Decorator: TypeAlias = Callable[[Command], Command]
@@ -34,6 +35,13 @@ def _parse_vars(_context: click.Context, _option: click.Parameter, text: str | N
     if not isinstance(variables, dict):
         raise click.BadParameter("""it must be a JSON object, such as '{"region": "eu"}'.""")
     return variables
+
+
+def parse_seconds(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    seconds = None if text is None else parse_duration(text)
+    if text is not None and seconds is None:
+        raise click.BadParameter("it must be digits and s, m, h or d, such as 30s or 10m.")
+    return seconds
 
 
 def _note_format(context: click.Context, option: click.Parameter, given: bool) -> bool:

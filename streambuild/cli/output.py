@@ -108,7 +108,8 @@ def report_failure(error: StreamBuildError, format: str | None) -> None:
     if error.outcome:
         notify(error.outcome, "yellow")
     if format:
-        status = {Refused: "refused", Interrupted: "interrupted"}.get(type(error), "failed")
+        statuses = {Refused: "refused", Interrupted: "interrupted"}
+        status = next((word for kind, word in statuses.items() if isinstance(error, kind)), "failed")
         failure = {"status": status, "diagnostics": error.diagnostics, "outcome": error.outcome}
         print_json(
             failure if format == "json" else {"kind": "result", **failure}, one_line=format == "events"

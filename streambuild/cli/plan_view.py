@@ -11,7 +11,7 @@ from streambuild.wording import counted, format_time
 _COLORS = {"drop": "red", "replace": "yellow", "publish": "yellow", "update": "yellow"}
 _COLORS |= {"stage": "cyan", "create": "green"}
 _DIFF_COLORS = {"+": "green", "-": "red", "~": "yellow", "@": "cyan"}
-_GATE_TITLES = {
+GATE_TITLES = {
     "protection": "Protected pipeline",
     "production": "Production target",
     "source": "Source",
@@ -65,17 +65,21 @@ def _changes(changes: tuple[Change, ...]) -> Iterator[str]:
         yield from diff_lines(change.sql_diff, _INDENT)
 
 
-def _replay(replay: ReplaySummary) -> Iterator[str]:
+def describe_replay(replay: ReplaySummary) -> str:
     since = f" since {format_time(replay.since)}" if replay.since is not None else ""
     since += f" before {format_time(replay.until)}" if replay.until is not None else ""
     models = ", ".join(replay.models) if len(replay.models) <= 4 else counted(len(replay.models), "model")
-    yield styled(f"Replay {counted(replay.rows, 'row')} from {replay.input}{since} into {models}")
+    return f"Replay {counted(replay.rows, 'row')} from {replay.input}{since} into {models}"
+
+
+def _replay(replay: ReplaySummary) -> Iterator[str]:
+    yield styled(describe_replay(replay))
     color = "green" if replay.guarantee == "exactly_once" else "yellow"
     yield f"  {styled(replay.guarantee, color)}: {styled(replay.reason)}"
 
 
 def _gate(gate: Gate) -> Iterator[str]:
-    yield styled(f"{_GATE_TITLES[gate.kind]} {gate.subject}", "red", bold=True)
+    yield styled(f"{GATE_TITLES[gate.kind]} {gate.subject}", "red", bold=True)
     yield from (f"  {styled(line)}" for line in gate.message.splitlines())
     if gate.can_keep:
         yield f"  To keep those rows, add {styled('--keep-history', bold=True)} or --forward-only."

@@ -16,7 +16,8 @@ from streambuild.errors import did_you_mean
 from streambuild.project import values
 from streambuild.project.files import find_files, name_of
 from streambuild.project.header import Tagged
-from streambuild.project.schema import KeyPath, NoEffect, Rule, listing
+from streambuild.project.schema import KeyPath, Rule, listing
+from streambuild.project.settings import AuditDefaults
 from streambuild.sql.expressions import columns_in, parse_fragment
 from streambuild.sql.lexer import flatten
 from streambuild.sql.select import is_subquery
@@ -26,9 +27,10 @@ AUDIT_KEYS: dict[str, Rule] = {
     "description": values.verbatim,
     "severity": values.one_of("error", "warning"),
     "warmup": values.duration,
-    "every": NoEffect(),
-    "scheduled": NoEffect(),
+    **values.AUDIT_SCHEDULE,
 }
+# Seconds between the runs of an audit that is scheduled, but has no `every`.
+_USUAL_INTERVAL = 3600
 
 
 def compile_audits(reader: Reader, names: Namespace) -> tuple[Audit, ...]:
@@ -39,6 +41,12 @@ def compile_audits(reader: Reader, names: Namespace) -> tuple[Audit, ...]:
         for path, use, column in _uses(draft):
             audits.read_use(draft, path, use, column)
     return tuple(audits.found.values())
+
+
+def _interval(keys: Mapping[str, Any], defaults: AuditDefaults) -> int | None:
+    every: int | None = keys.get("every", defaults.every)
+    scheduled = keys.get("scheduled", defaults.scheduled)
+    return every if scheduled is None else (every or _USUAL_INTERVAL) if scheduled else None
 
 
 def _uses(draft: ModelDraft) -> Iterator[tuple[KeyPath, Tagged, str | None]]:
@@ -179,6 +187,7 @@ class _Audits:
             query=body.query,
             severity=keys.get("severity", defaults.severity),
             warmup=keys.get("warmup", defaults.warmup),
+            every=_interval(keys, defaults),
             file=block.whole.file,
             line=block.whole.line(block.header.offset(*path)),
             description=keys.get("description", ""),

@@ -13,6 +13,7 @@ from streambuild.project.header import Header, next_header, parse_header
 from streambuild.project.problems import Problems
 from streambuild.project.schema import Checker, KeyPath, Rule, describe
 from streambuild.project.settings import Settings
+from streambuild.project.values import SCHEDULE_HINT
 from streambuild.sql.lexer import SqlSyntaxError, Token, nest, scan_within_limit, tokenize
 from streambuild.sql.query import Query
 from streambuild.sql.references import query_of
@@ -41,8 +42,8 @@ class Block:
         checker = Checker(self.error)
         valid = checker.check(value, rule, path)
         for ignored in checker.ignored:
-            message = f"{describe(ignored[-1:])} has no effect: audits run with `audit` and in builds."
-            self.whole.warn(message, self.header.offset(*ignored), "Remove it.")
+            message = f"{describe(ignored[-1:])} has no effect with this value."
+            self.whole.warn(message, self.header.offset(*ignored), SCHEDULE_HINT)
         return valid
 
 
@@ -100,18 +101,9 @@ class Reader:
 
     def body(self, file_text: FileText) -> Body | None:
         try:
-            text = file_text.text
-            flat = tokenize(text) if len(text) < _LONG_BODY else list(scan_within_limit(text))
-            _refuse_jinja(text, flat)
-            if calls := _macro_calls(file_text, flat):
-                edits = [edit for call in calls if (edit := self._expand(file_text, call))]
-                if len(edits) < len(calls):
-                    return None
-                file_text = file_text.edited(edits)
-                flat = tokenize(file_text.text)
-                for call in _macro_calls(file_text, flat):
-                    hint = "Call the other macro as a Python function."
-                    raise SqlSyntaxError("A macro's result cannot call a macro.", call.start, hint)
+            if (expanded := self.expanded(file_text)) is None:
+                return None
+            file_text, flat = expanded
             query = query_of(file_text.text, flat).knowing(self.sources)
             if not flat:
                 raise SqlSyntaxError("A SELECT must follow the header.", 0)
@@ -123,6 +115,27 @@ class Reader:
         except SqlSyntaxError as error:
             file_text.report(error)
             return None
+
+    def expanded(self, file_text: FileText) -> tuple[FileText, list[Token]] | None:
+        """The text with its macros expanded, and its tokens. None if a macro is at fault."""
+        text = file_text.text
+        flat = tokenize(text) if len(text) < _LONG_BODY else list(scan_within_limit(text))
+        _refuse_jinja(text, flat)
+        if not (calls := _macro_calls(file_text, flat)):
+            return file_text, flat
+        edits = [edit for call in calls if (edit := self._expand(file_text, call))]
+        if len(edits) < len(calls):
+            return None
+        file_text = file_text.edited(edits)
+        try:
+            flat = tokenize(file_text.text)
+            for call in _macro_calls(file_text, flat):
+                hint = "Call the other macro as a Python function."
+                raise SqlSyntaxError("A macro's result cannot call a macro.", call.start, hint)
+        except SqlSyntaxError as error:
+            file_text.report(error)
+            return None
+        return file_text, flat
 
     def _expand(self, file_text: FileText, call: Token) -> Edit | None:
         try:

@@ -8,6 +8,7 @@ from streambuild.compiler.audits import compile_audits
 from streambuild.compiler.blocks import Reader
 from streambuild.compiler.columns import report_missing_commas
 from streambuild.compiler.graph import Graph, Model
+from streambuild.compiler.hooks import compile_hooks
 from streambuild.compiler.linking import link
 from streambuild.compiler.macros.library import BrokenMacros, loaded_macros
 from streambuild.compiler.macros.models import PipelineNamingContext
@@ -42,6 +43,7 @@ def compile_project(root: Path, overrides: Overrides) -> Graph:
         audits = compile_audits(reader, names)
         tests = compile_tests(reader, names)
         sinks = compile_sinks(names, models)
+        hooks = compile_hooks(reader, names)
     for draft in names.drafts.values() if problems.has_errors else ():
         report_missing_commas(draft.body)
     problems.raise_errors()
@@ -55,6 +57,7 @@ def compile_project(root: Path, overrides: Overrides) -> Graph:
         problems.warnings,
         tests,
         sinks=sinks,
+        hooks=hooks,
     )
 
 
@@ -67,13 +70,20 @@ def compile_for_recovery(root: Path, overrides: Overrides) -> Graph:
     try:
         return compile_project(root, overrides)
     except ProjectError as error:
-        errors = tuple(found for found in error.diagnostics if found.severity == "error")
-        if not all((found.file or "").partition("/")[0] in _MODEL_FOLDERS for found in errors):
-            raise
-        problems = Problems(root)
-        with loaded_macros(root, problems) as macros:
-            project = load_project(root, overrides, problems, macros.name_source)
-        return Graph(project.settings, project.sources, {}, {}, errors=errors)
+        return recovery_graph(root, overrides, error)
+
+
+def recovery_graph(root: Path, overrides: Overrides, error: StreamBuildError) -> Graph:
+    """The settings and sources of a project that failed to compile. Raises `error` if it concerns those."""
+    errors = tuple(found for found in error.diagnostics if found.severity == "error")
+    files = {found.file or "" for found in errors}
+    # A hook's file may be in any folder.
+    if not all(file.partition("/")[0] in _MODEL_FOLDERS or file.endswith(".sql") for file in files):
+        raise error
+    problems = Problems(root)
+    with loaded_macros(root, problems) as macros:
+        project = load_project(root, overrides, problems, macros.name_source)
+    return Graph(project.settings, project.sources, {}, {}, errors=errors)
 
 
 def _model_name(file: str) -> str:

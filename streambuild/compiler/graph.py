@@ -115,10 +115,21 @@ class Audit:
     file: str
     line: int
     description: str = ""
+    # Seconds between its runs under `serve`. None if it is not scheduled.
+    every: int | None = None
 
     @property
     def inputs(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(reference.name for reference in self.query.references))
+
+
+@dataclass(frozen=True)
+class Hook:
+    """One statement of a file in `[hooks] after_build`."""
+
+    query: Query
+    file: str
+    line: int
 
 
 @dataclass(frozen=True)
@@ -167,6 +178,7 @@ class Graph:
     errors: tuple[Diagnostic, ...] = ()
     # Only enabled sinks.
     sinks: Mapping[str, Sink] = field(default_factory=dict)
+    hooks: tuple[Hook, ...] = ()
 
     @cached_property
     def edges(self) -> tuple[Edge, ...]:

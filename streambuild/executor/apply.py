@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from streambuild.catalog import Catalog
-from streambuild.errors import Diagnostic, Interrupted, ProjectError, Refused, StreamBuildError
+from streambuild.errors import Diagnostic, Interrupted, Overtaken, ProjectError, StreamBuildError
 from streambuild.executor.heal import heal, held_sources
 from streambuild.executor.history import Recorder
 from streambuild.executor.lock import LockLost, forget_run
@@ -31,13 +31,17 @@ def apply(plan: Plan, approval: Approval, clients: Sequence[Client], run: Run) -
     if plan.is_empty:
         return
     run.allows_history_loss = approval.allow_history_loss
-    with _writing(clients, run) as (sessions, catalogs):
+    with _writing(clients, run, plan) as (sessions, catalogs):
         if plan.basis and basis_of(catalogs, plan.changes) != plan.basis:
-            raise Refused(
+            raise Overtaken(
                 [Diagnostic("The warehouse has changed since this plan was made.", hint="Plan again.")]
             )
         for stage in plan.stages:
-            _apply_stage(sessions, stage)
+            try:
+                _apply_stage(sessions, stage)
+            except StreamBuildError as error:
+                error.outcome = error.outcome or stage[0].outcome
+                raise
 
 
 def recover(clients: Sequence[Client], run: Run) -> None:
@@ -50,6 +54,7 @@ def _apply_stage(sessions: Sequence[Session], steps: Sequence[Step]) -> None:
     runs = [StepRun(session, step) for session, step in zip(sessions, steps, strict=True)]
     with sessions[0].step(steps[0].title), ExitStack() as stack:
         for run in runs:
+            run.peers = runs
             stack.enter_context(run.until_the_end)
         for phase in zip(*map(_phases, steps), strict=True):
             work = [(operations, run) for operations, run in zip(phase, runs, strict=True) if operations]
@@ -86,13 +91,15 @@ def _report_gaps(sessions: Sequence[Session]) -> None:
 
 
 @contextmanager
-def _writing(clients: Sequence[Client], run: Run) -> Iterator[tuple[list[Session], list[Catalog]]]:
+def _writing(
+    clients: Sequence[Client], run: Run, plan: Plan | None = None
+) -> Iterator[tuple[list[Session], list[Catalog]]]:
     for client in clients:
         if (engine := read_database_engine(client)) is None:
             client.execute(create_database(client.database))
         client.enter_database(engine or read_database_engine(client) or "")
     sessions = [Session(run, client, shard) for shard, client in enumerate(clients)]
-    recorder = Recorder(clients[0])
+    recorder = Recorder(clients[0], run)
     run.listeners.append(recorder)
     with ExitStack() as stack:
         stack.callback(forget_run, run.id)
@@ -106,6 +113,8 @@ def _writing(clients: Sequence[Client], run: Run) -> Iterator[tuple[list[Session
         stack.enter_context(_kept_alive(sessions, recorder))
         started = time.monotonic()
         run.emit("run_started", run.command)
+        if plan:
+            recorder.describe_plan(plan)
         recorder.flush()
         try:
             if any(session.lock.took_over for session in sessions) or any(
@@ -127,6 +136,8 @@ def _writing(clients: Sequence[Client], run: Run) -> Iterator[tuple[list[Session
                 )
             elif isinstance(error, StreamBuildError):
                 error.outcome = error.outcome or outcome
+            if isinstance(error, StreamBuildError):
+                recorder.describe_failure(error)
             message = clients[0].redact(str(error) or type(error).__name__)
             run.emit(
                 "run_interrupted" if isinstance(error, Interrupted) else "run_failed",

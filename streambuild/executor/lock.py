@@ -11,7 +11,7 @@ from pathlib import Path
 
 from streambuild.catalog import Mark
 from streambuild.catalog.details import LockDetails
-from streambuild.errors import Diagnostic, Refused, StreamBuildError
+from streambuild.errors import Diagnostic, Overtaken, StreamBuildError
 from streambuild.planner.rebuild.preconditions import describe_holder
 from streambuild.sql.names import LOCK
 from streambuild.sql.quoting import literal
@@ -89,12 +89,13 @@ def refuse_live_holder(holder: Holder) -> None:
             "Wait for it to end. "
             f"If it has died, its lock is free {STALE_SECONDS} s after its last heartbeat."
         )
-        raise Refused([Diagnostic(f"{holder} holds the lock on this database.", hint=hint)])
+        raise Overtaken([Diagnostic(f"{holder} holds the lock on this database.", hint=hint)])
 
 
 class Lock:
-    def __init__(self, client: Client, run_id: str, command: str) -> None:
+    def __init__(self, client: Client, run_id: str, command: str, person: str | None = None) -> None:
         self.client = client
+        self.person = person
         self.run_id = run_id
         self.command = command
         self.lost = False
@@ -107,7 +108,7 @@ class Lock:
         ddl = self.client.ddl
         who = LockDetails(
             command=self.command,
-            user=current_user(),
+            user=self.person or current_user(),
             host=socket.gethostname(),
             pid=os.getpid(),
             machine=_machine(),

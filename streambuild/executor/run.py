@@ -22,8 +22,12 @@ T = TypeVar("T")
 
 
 class Run:
-    def __init__(self, run_id: str, command: str, listener: Listener | None = None) -> None:
+    def __init__(
+        self, run_id: str, command: str, listener: Listener | None = None, person: str | None = None
+    ) -> None:
         self.id = run_id
+        # Who started it, if that is not the user of this process.
+        self.person = person
         self.command = command
         self.created = time.monotonic()
         self.listeners: list[Listener] = [listener] if listener else []
@@ -54,7 +58,7 @@ class Session:
         self.client = client
         self.ddl = client.ddl
         self.shard = shard
-        self.lock = Lock(client, run.id, run.command)
+        self.lock = Lock(client, run.id, run.command, run.person)
         self.fence = Fence(client, self.lock)
         # The UUID of each table that caught rows could not be passed to, with its model and the cause.
         self.gaps: dict[str, tuple[str, str]] = {}

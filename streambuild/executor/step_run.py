@@ -40,6 +40,10 @@ class StepRun:
         self.level_tables: set[str] = set()
         # Whether each Kafka source's consumer was running when this step first held it.
         self.consuming: dict[str, bool] = {}
+        # The same step on every shard, this one included.
+        self.peers = [self]
+        # By model: the rows of the live tables, and of the shadows.
+        self.row_counts: tuple[dict[str, int], dict[str, int]] | None = None
         self.until_the_end = ExitStack()
 
     def count(self, table: str) -> int:

@@ -225,6 +225,7 @@ def _write_stage(drafts: Sequence[Draft], stage: Sequence[StepDraft]) -> Iterato
             tuple(operation for operation in operations if len(stage) > 1 or not isinstance(operation, Meet)),
             step.consumers,
             {shadow.view: shadow.file for shadow in step.shadows},
+            step.outcome,
         )
 
 

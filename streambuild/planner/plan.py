@@ -15,7 +15,7 @@ from streambuild.sql.quoting import identifier
 from streambuild.sql.secrets import Reveal
 
 # In the order in which a plan lists them: what costs most comes first.
-Action: TypeAlias = Literal["drop", "replace", "publish", "update", "stage", "create", "keep", "skip"]
+Action: TypeAlias = Literal["drop", "replace", "publish", "update", "stage", "create", "run", "keep", "skip"]
 GateKind: TypeAlias = Literal[
     "protection", "production", "source", "erasure", "history_loss", "take_over", "not_ready", "sink"
 ]
@@ -28,7 +28,7 @@ KEEP_OR_LOSE = (
 @dataclass(frozen=True, kw_only=True)
 class Change:
     action: Action
-    kind: Literal["source", "table", "view", "dictionary", "deployment", "repair", "sink"]
+    kind: Literal["source", "table", "view", "dictionary", "deployment", "repair", "sink", "hook"]
     name: str
     relation: str
     reason: str
@@ -123,6 +123,8 @@ class Plan:
     target: str
     database: str
     run_id: str
+    # The selection and the options of a build, as on the command line.
+    arguments: tuple[str, ...] = ()
     changes: tuple[Change, ...] = ()
     replays: tuple[ReplaySummary, ...] = ()
     gates: tuple[Gate, ...] = ()
@@ -138,6 +140,8 @@ class Plan:
     proofs: tuple[tuple[EarlyProof, ...], ...] = field(default=(), repr=False)
     # What the warehouse held when the plan was made; see `basis_of`. Empty if it does not matter.
     basis: str = ""
+    # Whatever else decides what it does, and so belongs in its digest.
+    intent: tuple[object, ...] = field(default=(), repr=False)
 
     @property
     def is_empty(self) -> bool:
@@ -149,7 +153,9 @@ class Plan:
         changes = [(change.action, change.name, change.fingerprint, change.shards) for change in self.changes]
         gates = [(gate.kind, gate.subject, gate.token) for gate in self.gates]
         inputs = [(replay.input, replay.models, replay.guarantee) for replay in self.replays]
-        return _digest((self.command, self.database, changes, gates, inputs, self.basis))
+        return _digest(
+            (self.command, self.target, self.database, changes, gates, inputs, self.basis, self.intent)
+        )
 
     def gate_arguments(self, *, for_a_person: bool = False) -> list[str]:
         """What a command line needs to pass every gate. A person has to add those that give up rows."""

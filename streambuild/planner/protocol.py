@@ -12,6 +12,7 @@ from streambuild.planner.operations.definitions import RecordDefinitions
 from streambuild.planner.operations.links import Link
 from streambuild.planner.operations.proofs import Prove
 from streambuild.planner.operations.replays import CatchUp, Drain
+from streambuild.planner.operations.row_floors import RequireRows
 from streambuild.planner.operations.snapshots import AwaitMutations
 from streambuild.planner.operations.stalls import RefuseNewStalls
 from streambuild.planner.operations.switches import Commit, Meet, Sweep, Switch
@@ -48,6 +49,7 @@ def write_protocol(
     yield Meet()
     yield from [Audit(tuple(step.audits))] if step.audits else ()
     yield Meet()
+    yield from [RequireRows(step.row_floor, CatchUp(movable))] if step.row_floor else ()
     yield from catch_up
     yield from [Prove(tuple(step.proofs), CatchUp(movable))] if step.proofs else ()
     yield from step.checks

@@ -34,6 +34,7 @@ class BuildRequest:
     keep_history: bool = False
     forward_only: bool = False
     end_time: str | None = None
+    allow_shrinking: bool = False
 
     def __post_init__(self) -> None:
         for first, second in _CONTRADICTIONS:
@@ -67,7 +68,7 @@ class BuildRequest:
         """All but the selectors."""
         names = (
             "changed", "include_missing_upstream", "full_refresh", "keep_history", "forward_only", "prune",
-            "start_time", "end_time", "deployment_id",
+            "start_time", "end_time", "deployment_id", "allow_shrinking",
         )  # fmt: skip
         return {name: getattr(self, name) for name in names}
 

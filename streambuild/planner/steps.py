@@ -7,6 +7,7 @@ from streambuild.planner.operations.base import Operation, Statement
 from streambuild.planner.operations.definitions import Shadow
 from streambuild.planner.operations.proofs import Proof, Recount
 from streambuild.planner.operations.replays import Spool
+from streambuild.planner.operations.row_floors import RowFloor
 from streambuild.planner.sources.holds import SourceHold
 from streambuild.project.sources import KafkaSource
 
@@ -31,6 +32,7 @@ class StepDraft:
     audits: list[AuditQuery] = field(default_factory=list)
     proofs: list[Proof] = field(default_factory=list)
     recounts: list[Recount] = field(default_factory=list)
+    row_floor: RowFloor | None = None
     # For a step that only judges what an earlier one has built.
     checks: list[Operation] = field(default_factory=list)
     # What must be read while no rows flow, just before the commit.
@@ -50,6 +52,8 @@ class StepDraft:
     # By the name of their table.
     spools: dict[str, Spool] = field(default_factory=dict)
     shadows: list[Shadow] = field(default_factory=list)
+    # What a failure leaves behind, if the step is not simply undone.
+    outcome: str | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -64,3 +68,4 @@ class Step:
     consumers: dict[str, tuple[KafkaSource, str]] = field(default_factory=dict)
     # A shadow's view to the file of its model, which is to blame if the view throws.
     files: dict[str, str] = field(default_factory=dict)
+    outcome: str | None = None

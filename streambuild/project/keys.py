@@ -1,9 +1,11 @@
 """Every key of the project file, the local file, `pipeline.toml` and each kind of source."""
 
+from pathlib import PurePosixPath
 from typing import Any, get_args
 
 from streambuild.project import values
 from streambuild.project.connection import CONNECTION
+from streambuild.project.notifications import RECEIVER
 from streambuild.project.pipelines import SchemaPolicy
 from streambuild.project.schema import Each, Invalid, Lazy, ListOf, NoEffect, Record, Rule
 from streambuild.project.sources import KINDS, kafka
@@ -25,13 +27,19 @@ def _tags(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(text, value if isinstance(value, list) else [value])))
 
 
+def _hook_file(value: Any) -> str:
+    path = PurePosixPath(text(value).replace("\\", "/"))
+    if path.is_absolute() or ".." in path.parts:
+        raise Invalid("must be a file inside the project", 'Write a path such as "hooks/grants.sql".')
+    return str(path)
+
+
 _ADAPTER = one_of("clickhouse")
 _PREFIX = matching(r"([A-Za-z_][A-Za-z0-9_]*)?", "is not a valid prefix", "Use letters, digits and `_`.")
 _AUDITS: Rule = {
     "severity": one_of("error", "warning"),
     "warmup": duration,
-    "every": NoEffect(),
-    "scheduled": NoEffect(),
+    **values.AUDIT_SCHEDULE,
 }
 _CROSS_REFERENCE = Record(
     {"upstream_pipeline": text, "downstream_pipeline": text}, ("upstream_pipeline", "downstream_pipeline")
@@ -40,7 +48,9 @@ _CROSS_REFERENCE = Record(
 _TARGET_WIDE: dict[str, Rule] = {
     "connection": CONNECTION,
     "vars": _variables,
-    "build": {"max_pipelines": values.count},
+    "build": {"max_pipelines": values.count, "minimum_row_ratio": values.ratio},
+    "hooks": {"after_build": ListOf(_hook_file)},
+    "notifications": ListOf(RECEIVER),
     "delivery": {"require": one_of("exactly_once", "at_least_once")},
     "sensors": NoEffect(),
     "audit_scheduler": NoEffect(),

@@ -139,7 +139,7 @@ def _public_variables(
     """The value of each variable that no secret uses, and that uses no secret."""
     uses = [(path, leaf) for each in documents for path, leaf in leaves(each.data) if "vars" not in path]
     used = variables.used_by(leaf for _, leaf in uses)
-    secret = variables.used_by(leaf for path, leaf in uses if path and is_secret(str(path[-1])))
+    secret = variables.used_by(leaf for path, leaf in uses if path and _holds_secret(path))
     for document, path in (origins[name] for name in secret if name in origins):
         document.conceal(path)
     public, private = {}, variables.users_of(secret)
@@ -160,6 +160,10 @@ def _public_variables(
             if isinstance(invalid, Runaway):
                 problems.raise_errors()
     return public
+
+
+def _holds_secret(path: KeyPath) -> bool:
+    return is_secret(str(path[-1])) or ("notifications" in path and path[-1] == "url")
 
 
 def _settings(
@@ -199,7 +203,9 @@ def _settings(
         delivery=(table_at(project, "delivery") | table_at(shared, "delivery")).get(
             "require", "exactly_once"
         ),
-        max_pipelines=(table_at(project, "build") | table_at(shared, "build")).get("max_pipelines"),
+        **table_at(project, "build") | table_at(shared, "build"),
+        **table_at(project, "hooks") | table_at(shared, "hooks"),
+        receivers=shared.get("notifications", project.get("notifications", ())),
         max_table_size_to_drop=table_at(shared, "destruction").get("max_table_size_to_drop"),
         readiness=ReadinessLimits(**defaults.get("deployment_readiness", {})),
         pipeline_mode=defaults.get("pipeline_mode", "direct"),

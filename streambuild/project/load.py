@@ -20,6 +20,7 @@ from streambuild.project.sinks import SINK_KINDS, Sink
 from streambuild.project.source_files import load_declared, read_declarations
 from streambuild.project.sources import KINDS, Source
 from streambuild.project.sources.entry import NameSource
+from streambuild.project.values import SCHEDULE_HINT
 
 _NEAR_MISSES = {
     PROJECT_FILE: r"streambuild([_.-]?project)?\.(toml|ya?ml)(\.txt)?",
@@ -102,5 +103,6 @@ def _warn_of_no_effect(documents: Iterable[Document], problems: Problems) -> Non
     if ignored:
         document, path = ignored[0]
         names = ", ".join(dict.fromkeys(describe(path) for _, path in ignored))
-        hint = "StreamBuild schedules nothing itself: run `streambuild audit` from your own scheduler."
-        problems.warn(f"These keys have no effect: {names}.", document.file, *document.position(path), hint)
+        problems.warn(
+            f"These keys have no effect: {names}.", document.file, *document.position(path), SCHEDULE_HINT
+        )

@@ -8,7 +8,7 @@ from pathlib import Path
 from streambuild.errors import Diagnostic, ProjectError
 from streambuild.project.encoding import find_encoding
 from streambuild.project.limits import MAX_ERRORS_PER_FILE, MAX_FILE_BYTES
-from streambuild.project.secrecy import masked_line
+from streambuild.project.secrecy import masked_addresses, masked_line
 
 _LONGEST_EXCERPT = 400
 _LONGEST_MESSAGE = 2000
@@ -102,6 +102,8 @@ class Problems:
             # The local file is where secrets are kept, under any name.
             conceal = (file, line) in self._concealed or file == "streambuild_local.toml"
             text = masked_line(lines, line - 1, conceal)
+        if file.endswith(".toml"):
+            text = masked_addresses(text)
         return _CONTROLS.sub("?", text[:_LONGEST_EXCERPT]).rstrip() or None
 
 

@@ -13,7 +13,7 @@ from streambuild.project.secrecy import masked_key
 
 KeyPath: TypeAlias = tuple[str | int, ...]
 Convert: TypeAlias = Callable[[Any], Any]
-Rule: TypeAlias = "Convert | Mapping[str, Rule] | Record | Each | ListOf | Lazy | NoEffect"
+Rule: TypeAlias = "Convert | Mapping[str, Rule] | Record | Each | ListOf | Lazy | NoEffect | Tolerated"
 
 
 class Invalid(Exception):
@@ -58,6 +58,13 @@ class NoEffect:
     """A key that is accepted and ignored."""
 
 
+@dataclass(frozen=True)
+class Tolerated:
+    """A key that once had no effect, and took any value. One that is invalid is still only ignored."""
+
+    convert: Convert
+
+
 class Checker:
     """Gives the valid part of a value, and reports the rest. Invalid values come back as None."""
 
@@ -93,6 +100,11 @@ class Checker:
         if isinstance(rule, NoEffect):
             self.ignored.append(path)
             return None
+        if isinstance(rule, Tolerated):
+            try:
+                return rule.convert(value)
+            except Invalid:
+                return self.apply(value, NoEffect(), path)
         if isinstance(rule, Record):
             return self._record(value, rule, path)
         if isinstance(rule, Mapping):

@@ -12,6 +12,7 @@ _KEY = re.compile(r"""\s*(?:-\s+)?["']?[\w.-]+["']?\s*(?::(?=\s|$)|=(?!=|\s*$))"
 _TABLE = re.compile(r"\s*\[+[\w.\"' -]+\]+\s*$")
 _LOGIN = re.compile(r"""[^\s"'/@]+(?=@)""")
 _WORD_END = re.compile(r"""[\w.-]*["']?\s*[:=]?""")
+_ADDRESS = re.compile(r"""(://|\burl["']?\s*=\s*["']*)[^\s"']+""")
 _MASK = "***"
 _LONGEST_LINE = 2000
 
@@ -44,6 +45,11 @@ def masked_line(lines: Sequence[str], index: int, conceal: bool = False) -> str:
             return f"{_LOGIN.sub(_MASK, text[: rest.end()])} {_MASK}"
         return f"{key.group()} {_MASK}" if key else _MASK
     return _LOGIN.sub(_MASK, text)
+
+
+def masked_addresses(text: str) -> str:
+    """Hides each URL, since that of a webhook is all that it takes to post to it."""
+    return _ADDRESS.sub(rf"\1{_MASK}", text)
 
 
 def _continues_secret(lines: Sequence[str], index: int) -> bool:

@@ -65,6 +65,23 @@ class ModelRetention:
 class AuditDefaults:
     severity: Severity = "error"
     warmup: int = 0
+    every: int | None = None
+    scheduled: bool | None = None
+
+
+# What a notification can be about.
+TOPICS = ("warehouse", "project", "source", "model", "refresh", "sink", "audit", "run")
+
+
+@dataclass(frozen=True)
+class Receiver:
+    """A webhook that is sent notifications."""
+
+    # It reads a secret, so call it only to send. Raises StreamBuildError.
+    url: Callable[[], str] = field(repr=False, compare=False)
+    on: frozenset[str]
+    # The mildest trouble that it hears of.
+    severity: Severity
 
 
 @dataclass(frozen=True)
@@ -91,6 +108,10 @@ class Settings:
     cluster: str | None = None
     delivery: Delivery = "exactly_once"
     max_pipelines: int | None = None
+    minimum_row_ratio: float = 0
+    # SQL files, relative to the root.
+    after_build: tuple[str, ...] = ()
+    receivers: tuple[Receiver, ...] = ()
     max_table_size_to_drop: int | None = None
     readiness: ReadinessLimits = ReadinessLimits()
     pipeline_mode: Mode = "direct"

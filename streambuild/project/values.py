@@ -9,7 +9,7 @@ import re
 from typing import Any
 
 from streambuild.errors import did_you_mean
-from streambuild.project.schema import Convert, Each, Invalid, Record, Rule, listing
+from streambuild.project.schema import Convert, Each, Invalid, Record, Rule, Tolerated, listing
 from streambuild.project.settings import ModelRetention
 from streambuild.sql.quoting import Scalar
 
@@ -213,3 +213,5 @@ MODE = one_of("direct", "virtual")
 HISTORY = one_of("replay", "keep", "forward_only")
 FALLBACK = one_of("full", "bounded_without_history")
 REPLAY_ON_CHANGE: dict[str, Rule] = {"breaking": replay_window, "non_breaking": replay_window}
+AUDIT_SCHEDULE: dict[str, Rule] = {"every": Tolerated(lifetime), "scheduled": Tolerated(flag)}
+SCHEDULE_HINT = 'To schedule an audit, give `every` a duration such as "5m". `scheduled` is true or false.'

@@ -21,6 +21,7 @@ from starlette.types import ASGIApp
 
 from streambuild.browsing.bounded import SandboxStopped, Unreachable
 from streambuild.errors import StreamBuildError
+from streambuild.server.monitoring import monitoring_routes
 from streambuild.server.pages import (
     deployments,
     lineage,
@@ -33,7 +34,7 @@ from streambuild.server.pages import (
     sources,
 )
 from streambuild.server.safety import Guard
-from streambuild.server.visit import NotFound, Site, Visit
+from streambuild.server.visit import Forbidden, NotFound, Site, Visit
 
 Handler = Callable[..., Response]
 
@@ -41,7 +42,7 @@ _FAILURES = {"panels": "panels/failure.html", "actions": "panels/refusal.html"}
 # This is below the number of threads, so that pages are served while panels wait for a silent server.
 _PANELS_AT_ONCE = 16
 _LARGEST_FORM = 1 << 20
-_STATUSES = {NotFound: 404, plans.PlanChanged: 409, Unreachable: 503, SandboxStopped: 503}
+_STATUSES = {Forbidden: 403, NotFound: 404, plans.PlanChanged: 409, Unreachable: 503, SandboxStopped: 503}
 
 
 def _revision(visit: Visit) -> Response:
@@ -87,6 +88,7 @@ READS: dict[str, Handler] = {
     "/panels/sinks": sinks.listing_panel,
     "/panels/sinks/{name}": sinks.health,
     "/panels/plans/{action}": plans.review,
+    "/panels/audits": quality.audits_panel,
     "/panels/runs": runs.listing_panel,
     "/panels/runs/{run_id}": runs.panel,
     "/panels/deployments": deployments.listing_panel,
@@ -95,6 +97,8 @@ READS: dict[str, Handler] = {
     "/panels/deployments/{deployment_id}/readiness": deployments.readiness,
     "/{rest:path}": _missing,
 }
+# A model may pass a message on whole, so its rows are as closed to viewers as messages are.
+_SHOWING_ROWS = {"/panels/sources/{name}/messages", "/panels/rows/{name}", "/panels/models/{name}/preview"}
 WRITES: dict[str, Handler] = {
     "/actions/apply/{action}": plans.apply,
     "/actions/cancel/{run_id}": runs.cancel,
@@ -109,7 +113,8 @@ def create_app(site: Site) -> ASGIApp:
     turns = asyncio.Semaphore(_PANELS_AT_ONCE)
     writes = [_route(site, turns, "POST", path, handler) for path, handler in WRITES.items()]
     reads = [_route(site, turns, "GET", path, handler) for path, handler in READS.items()]
-    return Guard(Starlette(routes=[static, *writes, *reads]), site.token)
+    monitoring = monitoring_routes(site.watch) if site.watch else []
+    return Guard(Starlette(routes=[static, *monitoring, *writes, *reads]), site.token, site.access)
 
 
 def _route(site: Site, turns: asyncio.Semaphore, method: str, path: str, handler: Handler) -> Route:
@@ -126,15 +131,17 @@ def _route(site: Site, turns: asyncio.Semaphore, method: str, path: str, handler
             return await run_in_threadpool(answer, request, given)
 
     def answer(request: Request, given: QueryParams) -> Response:
-        visit = Visit(site, site.project.snapshot(), request.scope["path"], given)
+        visit = Visit(site, site.project.snapshot(), request.scope["path"], given, request.state.person)
         try:
+            if method == "POST" or path in _SHOWING_ROWS:
+                visit.require_operator("do this" if method == "POST" else "see messages and rows")
             return handler(visit, **request.path_params)
         except StreamBuildError as error:
             failure, status = error, _STATUSES.get(type(error), 422)
         except Exception as error:
             logging.getLogger(__name__).exception("%s failed", path)
             message = f"StreamBuild hit an unexpected {type(error).__name__}."
-            failure, status = StreamBuildError(message, "The terminal of `streambuild dev` has more."), 500
+            failure, status = StreamBuildError(message, f"The output of `{site.program}` has more."), 500
         template = _FAILURES.get(path.split("/")[1], "failure.html")
         return visit.render(template, status, error=failure, status=status)
 

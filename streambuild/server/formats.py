@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from markupsafe import Markup, escape
 
+from streambuild.server.screening import screened
 from streambuild.wording import counted
 
 _KEYWORDS = (
@@ -49,7 +50,7 @@ def sql_lines(text: str) -> list[Markup]:
 
 def prose(text: object) -> Markup:
     """A message as HTML, with whatever it puts in backticks set as code."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(text))))
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(screened(text)))))
 
 
 def indented_json(text: str) -> str:
@@ -116,5 +117,17 @@ def as_text(value: object) -> str:
 
 FILTERS: dict[str, Callable[..., object]] = {
     function.__name__: function
-    for function in (sql_lines, prose, indented_json, as_text, number, counted, size, duration, moment, ago)
+    for function in (
+        sql_lines,
+        prose,
+        screened,
+        indented_json,
+        as_text,
+        number,
+        counted,
+        size,
+        duration,
+        moment,
+        ago,
+    )
 }

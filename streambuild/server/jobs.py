@@ -56,7 +56,7 @@ class Jobs:
                 job.ended.set()
                 answered.set()
 
-        job = Job(plan, Run(plan.run_id, plan.command, listen))
+        job = Job(plan, Run(plan.run_id, plan.command, listen, workspace.person))
         with self._starting:
             if self._is_closed:
                 raise Refused([Diagnostic("The UI is shutting down. Nothing was changed.")])

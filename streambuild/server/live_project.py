@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from streambuild.api import Workspace
-from streambuild.compiler.compile import compile_project
+from streambuild.compiler.compile import compile_project, recovery_graph
 from streambuild.compiler.graph import Graph
 from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
 from streambuild.project.settings import Overrides
@@ -25,6 +25,8 @@ class Snapshot:
     graph: Graph | None
     # The errors in the present files, if they do not compile.
     problems: tuple[Diagnostic, ...] = ()
+    # Then also their settings and sources alone, if those are sound. See `compile_for_recovery`.
+    recovery: Graph | None = None
 
 
 class LiveProject:
@@ -51,9 +53,19 @@ class LiveProject:
                     graph, problems = compile_project(self.root, self.overrides), ()
                     self._snapshot = Snapshot(secrets.token_hex(6), graph, problems)
                 except StreamBuildError as error:
-                    self._snapshot = Snapshot(secrets.token_hex(6), self._snapshot.graph, error.diagnostics)
+                    last, recovery = self._snapshot.graph, None
+                    with suppress(StreamBuildError):
+                        recovery = recovery_graph(self.root, self.overrides, error)
+                    self._snapshot = Snapshot(secrets.token_hex(6), last, error.diagnostics, recovery)
                 self._files = files | {_stamp(path) for path in self._lookups() - lookups}
             return self._snapshot
+
+    def for_watching(self) -> tuple[Graph, tuple[Diagnostic, ...]]:
+        """The best graph that there is to reach the warehouse with, and the errors in the present files."""
+        snapshot = self.snapshot()
+        if not (graph := snapshot.graph or snapshot.recovery):
+            raise ProjectError(snapshot.problems)
+        return graph, snapshot.problems
 
     def for_writing(self) -> Workspace:
         """A workspace for the present files.
@@ -66,8 +78,13 @@ class LiveProject:
         return Workspace(self.root, self.overrides, compiled=snapshot.graph)
 
     def _lookups(self) -> set[Path]:
-        sources = self._snapshot.graph.sources.values() if self._snapshot.graph else ()
-        return {file for source in sources for file in source.project_files}
+        """The files that the project names, which may be in any folder."""
+        graph = self._snapshot.graph
+        named = {self.root / found.file for found in self._snapshot.problems if found.file}
+        if graph:
+            named |= {file for source in graph.sources.values() for file in source.project_files}
+            named |= {self.root / file for file in graph.settings.after_build}
+        return named
 
     def _stamps(self) -> Iterator[tuple[object, ...]]:
         yield from map(_stamp, self._lookups())

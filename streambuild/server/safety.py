@@ -1,6 +1,6 @@
-"""Refuses requests that do not come from this machine and from the UI's own pages.
+"""Refuses requests that do not come from a known person, or from this machine, and from the UI's own pages.
 
-Listening on loopback is not enough, because any web page in the user's browser can send requests there.
+Neither loopback nor a login is enough, because any web page in the user's browser can make use of them.
 """
 
 import ipaddress
@@ -8,8 +8,11 @@ import re
 import secrets
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import PlainTextResponse
+from starlette.requests import HTTPConnection
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from streambuild.server.access import Access, Person
 
 TOKEN_HEADER = "x-streambuild-token"
 _HEADERS = {
@@ -35,8 +38,9 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str) -> None:
+    def __init__(self, app: ASGIApp, token: str, access: Access) -> None:
         self.app = app
+        self.access = access
         self.token = token
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -47,16 +51,30 @@ class Guard:
                 headers["cache-control"] = "no-cache" if "etag" in headers else "no-store"
             await send(message)
 
-        objection = self._objection(scope["method"], Headers(scope=scope))
-        app = PlainTextResponse(objection, 403) if objection else self.app
-        await app(scope, receive, send_guarded)
+        refusal = await self._refusal(HTTPConnection(scope))
+        await (refusal or self.app)(scope, receive, send_guarded)
+
+    async def _refusal(self, request: HTTPConnection) -> Response | None:
+        """If there is none, the request's `state.person` is set."""
+        path = request.scope["path"]
+        if path == "/healthz" or (path == "/metrics" and self.access.has_public_metrics):
+            request.state.person = Person(is_operator=False)
+            return None
+        if objection := self._objection(request.scope["method"], request.headers):
+            return PlainTextResponse(objection, 403)
+        found = request.state.person = await self.access.identify(request)
+        return found if isinstance(found, Response) else None
 
     def _objection(self, method: str, headers: Headers) -> str | None:
         host = headers.get("host", "").lower()
-        named = _HOST.fullmatch(host)
-        if not (named and is_loopback(named["bracketed"] or named["plain"])):
+        named, origins = _HOST.fullmatch(host), [f"http://{host}"]
+        if self.access.has_login:
+            # A proxy may end TLS and rewrite the host. No page can forge the browser's own verdict.
+            is_vouched_for = headers.get("sec-fetch-site") == "same-origin"
+            origins += [f"https://{host}", *headers.getlist("origin") * is_vouched_for]
+        elif not (named and is_loopback(named["bracketed"] or named["plain"])):
             return "This server answers only to localhost. From another machine, use an SSH tunnel."
-        if headers.get("origin", f"http://{host}") != f"http://{host}":
+        if headers.get("origin", origins[0]) not in origins:
             return "This request came from another site."
         # Another site may link to a page. Any other request from it, such as an image or a form, is refused.
         is_foreign = headers.get("sec-fetch-site", "none") not in ("none", "same-origin")

@@ -1,4 +1,4 @@
-"""Runs the UI on loopback until it is told to stop."""
+"""Runs the UI until it is told to stop."""
 
 import signal
 import socket
@@ -10,18 +10,11 @@ import uvicorn
 
 from streambuild.errors import StreamBuildError
 from streambuild.server.app import create_app
-from streambuild.server.safety import is_loopback
 from streambuild.server.visit import Site
 
 
 def listen(host: str, port: int) -> socket.socket:
     """Opens the UI's socket. Port 0 takes any free port."""
-    if not is_loopback(host):
-        tunnel = port or 8000
-        raise StreamBuildError(
-            f"The UI has no login, so it listens only on loopback, not on `{host}`.",
-            f"To use it from another machine, open an SSH tunnel: ssh -L {tunnel}:127.0.0.1:{tunnel} HOST",
-        )
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server(("127.0.0.1" if host == "localhost" else host, port), family=family)
@@ -63,9 +56,14 @@ def serve(site: Site, listener: socket.socket, notify: Callable[[str], None]) ->
     # Uvicorn runs in a thread, so that it leaves the signals to us and keeps serving while runs clean up.
     serving = threading.Thread(target=create_server(site).run, args=([listener],), daemon=True)
     serving.start()
+    if site.watch:
+        site.watch.start()
     while serving.is_alive() and not signals:
         serving.join(0.1)
-    for job in site.jobs.close():
+    jobs = site.jobs.close()
+    if site.watch:
+        site.watch.stop()
+    for job in jobs:
         # After a hang-up there is no terminal to write to.
         with suppress(OSError):
             notify(f"Cancelling {job.plan.command} {job.plan.run_id} and cleaning up after it.")

@@ -17,15 +17,21 @@ from streambuild.api import Workspace
 from streambuild.browsing.bounded import BoundedWorkspace, ClientPool
 from streambuild.compiler.graph import Graph
 from streambuild.errors import ProjectError, StreamBuildError, did_you_mean
-from streambuild.server import formats
+from streambuild.server import formats, screening
+from streambuild.server.access import Access, Person
 from streambuild.server.jobs import Jobs
 from streambuild.server.live_project import LiveProject, Snapshot
 from streambuild.server.verdicts import Verdicts
+from streambuild.watching.watch import Watch
 
 T = TypeVar("T")
 
 
 class NotFound(StreamBuildError):
+    pass
+
+
+class Forbidden(StreamBuildError):
     pass
 
 
@@ -36,11 +42,18 @@ class Site:
     project: LiveProject
     # The options that point a command at the same project and warehouse.
     flags: tuple[str, ...] = ()
+    access: Access = field(default_factory=Access)
+    # The background work of `serve`. None under `dev`.
+    watch: Watch | None = None
     token: str = field(default_factory=lambda: secrets.token_urlsafe(24))
     jobs: Jobs = field(default_factory=Jobs)
     verdicts: Verdicts = field(default_factory=Verdicts)
     quick: ClientPool = field(default_factory=lambda: ClientPool(seconds=10))
     patient: ClientPool = field(default_factory=lambda: ClientPool(seconds=60))
+
+    @property
+    def program(self) -> str:
+        return "streambuild serve" if self.watch else "streambuild dev"
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,11 @@ class Visit:
     path: str
     # The query string or, for a write, the form.
     given: QueryParams
+    person: Person
+
+    def require_operator(self, what: str) -> None:
+        if not self.person.is_operator:
+            raise Forbidden(f"Only operators may {what}.", f"`{self.person.name}` is a viewer here.")
 
     @property
     def graph(self) -> Graph:
@@ -98,6 +116,7 @@ class Visit:
 
     def render(self, template: str, status: int = 200, /, **values: Any) -> Response:
         shared = {"visit": self, "graph": self.snapshot.graph}
+        screening.FOR_OPERATOR.set(self.person.is_operator)
         return HTMLResponse(_printable(_TEMPLATES.get_template(template).render(shared | values)), status)
 
 
@@ -129,6 +148,6 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals |= {"url": url, "version": __version__}
+_TEMPLATES.globals |= {"url": url, "version": __version__, "is_operator": screening.is_operator}
 _TEMPLATES.filters |= formats.FILTERS
 _TEMPLATES.tests["numeric"] = formats.is_numeric

@@ -1,5 +1,6 @@
 """The names of the relations that StreamBuild creates."""
 
+import hashlib
 import secrets
 import time
 
@@ -8,6 +9,8 @@ from streambuild.catalog import WORK_PREFIX, Mark
 LOCK = "_streambuild_lock"
 ENTRIES_PREFIX = "_streambuild_entries_"
 RUNS = "_streambuild_runs"
+AUDIT_RESULTS = "_streambuild_audits"
+NOTIFICATIONS = "_streambuild_notifications"
 # The `purpose` that `work` is given for a journal.
 JOURNAL = "journal"
 RUN_ID = r"\d{8}T\d{6}Z_[A-Za-z0-9]{1,32}"
@@ -67,6 +70,19 @@ def staged(relation: str, deployment: str | None) -> str:
 
 def deployment_record(deployment: str) -> str:
     return f"_streambuild_deployment__{deployment}"
+
+
+def hooks_record(project: str) -> str:
+    return f"_streambuild_hooks__{_slug(project)}"
+
+
+def watch_term(project: str, number: int | str) -> str:
+    return f"_streambuild_watch__{_slug(project)}_{number}"
+
+
+def _slug(project: str) -> str:
+    """Several projects may share a database, and a project's name may be any text."""
+    return hashlib.sha256(project.encode(errors="replace")).hexdigest()[:8]
 
 
 def fits(mark: Mark, relation: str) -> bool:

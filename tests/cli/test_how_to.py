@@ -2,7 +2,7 @@
 
 A block with `title="path"` is a file. An `sh` block holds commands, each of which must succeed unless it
 ends in `# exits with 1`. A `text` block is the output of the command before it. An `sql` block without a
-title is sent to ClickHouse.
+title is sent to ClickHouse. `$DIGEST` is the digest that the command before has printed.
 """
 
 import os
@@ -69,6 +69,7 @@ def test_the_page_runs_as_written(page, project, tmp_path, monkeypatch):
     assert any(language == "text" for language, _, _ in blocks)
     if any(REGISTRY in text for _, _, text in blocks) and not project.servers.registry:
         pytest.skip("These servers have no schema registry.")
+    printed = ""
     for language, file, text in blocks:
         if file:
             project.write(file, text.replace(REGISTRY, project.servers.registry))
@@ -83,6 +84,8 @@ def test_the_page_runs_as_written(page, project, tmp_path, monkeypatch):
                 elif line.startswith("rm "):
                     for path in line.split()[1:]:
                         os.remove(path)
+                elif "$DIGEST" in line:
+                    printed = run(line.replace("$DIGEST", re.search(r"Plan digest: `(\w+)`", printed)[1]))
                 else:
                     printed = run(line)
         elif language == "sql":

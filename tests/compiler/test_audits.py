@@ -77,7 +77,7 @@ def test_severity_and_warmup_come_from_the_nearest_place(project):
         ("orders.id.not_null", "warning", 120, 1),
         ("orders.id.not_null.2", "error", 120, 1),
     ]
-    assert [warning.line for warning in graph.warnings if "no effect" in warning.message] == [3]
+    assert [audit.every for audit in graph.audits] == [None, None, 300, None, None]
 
 
 def test_audits_of_disabled_models_are_left_out(project):

@@ -202,9 +202,9 @@ def test_keys_with_no_effect_give_one_warning(folder):
         sensors = {anything = "${undefined}"}
         audit_scheduler.enabled = true
         ui.theme = "dark"
-        defaults = {run_presumed_failed_after = "1h", audits.every = "5m"}
+        defaults = {run_presumed_failed_after = "1h", audits.every = "often"}
         """,
-        pipeline="audit_defaults.scheduled = true",
+        pipeline="audit_defaults.scheduled = 3",
     )
     found = folder.problem("warning")
     assert found.line == 3

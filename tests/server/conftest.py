@@ -10,15 +10,17 @@ from urllib.parse import urlencode
 import pytest
 
 from streambuild.project.settings import Overrides
+from streambuild.server import passwords
 from streambuild.server.live_project import LiveProject
 from streambuild.server.server import address_of, create_server, listen
 from streambuild.server.visit import Site
+from tests.harness.logins import PASSWORDS, set_password
 from tests.harness.waiting import unavailable
 
 
 class Ui:
-    def __init__(self, root):
-        self.site = Site(LiveProject(root, Overrides()))
+    def __init__(self, root, **site):
+        self.site = Site(LiveProject(root, Overrides()), **site)
         listener = listen("127.0.0.1", 0)
         self.address, self.port = address_of(listener), listener.getsockname()[1]
         self._server = create_server(self.site)
@@ -53,8 +55,8 @@ class Ui:
 def serve():
     with ExitStack() as stack:
 
-        def start(root):
-            ui = Ui(root)
+        def start(root, **site):
+            ui = Ui(root, **site)
             stack.callback(ui.stop)
             return ui
 
@@ -64,6 +66,15 @@ def serve():
 @pytest.fixture
 def ui(project, serve):
     return serve(project.root)
+
+
+@pytest.fixture
+def users(tmp_path, monkeypatch):
+    """A password file."""
+    monkeypatch.setattr(passwords, "ROUNDS", 4)
+    for name, password in PASSWORDS.items():
+        assert set_password(tmp_path / "users", name, f"{password}\r\n").exit_code == 0
+    return tmp_path / "users"
 
 
 @pytest.fixture
@@ -90,11 +101,15 @@ def chromium():
 def browse(chromium, serve):
     """Opens a page. A script error, a dialog, a crash or a request elsewhere fails the test."""
     faults = []
-    context = chromium.new_context(viewport={"width": 1280, "height": 800})
-    context.set_default_timeout(60_000)
+    contexts = [chromium.new_context(viewport={"width": 1280, "height": 800})]
 
-    def open_page(ui, path):
-        page = context.new_page()
+    def open_page(ui, path, login=None):
+        """`login` is a name and a password, which the browser gives when it is asked."""
+        if login:
+            credentials = dict(zip(("username", "password"), login, strict=True))
+            contexts.append(chromium.new_context(http_credentials=credentials))
+        page = contexts[-1 if login else 0].new_page()
+        page.set_default_timeout(60_000)
         page.on("pageerror", faults.append)
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
@@ -104,5 +119,6 @@ def browse(chromium, serve):
         return page
 
     yield open_page
-    context.close()
+    for context in contexts:
+        context.close()
     assert faults == []

@@ -15,6 +15,12 @@ from streambuild.warehouse.broker_threads import read_thread_shortage
 from streambuild.warehouse.client import ServerError
 from streambuild.workspace import Workspace
 
+NOT_COMPILED = Problem(
+    "error",
+    "The project does not compile, so its models are not compared with the live ones.",
+    "`streambuild compile` shows what to fix.",
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Status:
@@ -52,8 +58,7 @@ def read_status(workspace: Workspace) -> Status:
     sinks = tuple(sink_statuses(workspace, shards))
     problems += [*_leftovers(shards), *_thread_shortages(shards)]
     if graph.errors:
-        message = "The project does not compile, so its models are not compared with the live ones."
-        problems.append(Problem("error", message, "`streambuild compile` shows what to fix."))
+        problems.append(NOT_COMPILED)
     parts: list[SourceStatus | ModelStatus | SinkStatus] = [*sources, *models, *sinks]
     return Status(
         project=graph.settings.name,

@@ -12,6 +12,7 @@ from streambuild.planner.dependents import check_dependents
 from streambuild.planner.difference import column_diff, sql_diff
 from streambuild.planner.distributed import plan_distributed
 from streambuild.planner.draft import Draft, assemble
+from streambuild.planner.hooks import plan_hooks
 from streambuild.planner.layout import Layout
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Change, Gate, Plan
@@ -51,6 +52,7 @@ def plan_promotion(
                     Gate("not_ready", deployment_id, f"It is not ready: {'; '.join(objections)}.")
                 )
         _publish(draft, deployment)
+    plan_hooks(drafts, drafts[0].layout.deployment(deployment_id).members.keys() & graph.models.keys())
     return assemble("deployment promote", drafts, deployment_id)
 
 

@@ -8,10 +8,13 @@ from streambuild.catalog import Catalog
 from streambuild.compiler.graph import Graph, Model
 from streambuild.planner.draft import Draft, assemble
 from streambuild.planner.history.outline import Outline
+from streambuild.planner.hooks import plan_hooks
 from streambuild.planner.plan import Change, Plan
 from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.rebuild.direct import plan_direct
+from streambuild.planner.rebuild.intent import intent_of
 from streambuild.planner.rebuild.preconditions import check_preconditions
+from streambuild.planner.rebuild.row_floors import row_floor
 from streambuild.planner.rebuild.scope import Scope
 from streambuild.planner.rebuild.shadows import Rebuild
 from streambuild.planner.rebuild.staging import plan_staging
@@ -44,7 +47,10 @@ def plan_build(
         check_preconditions(draft, scope, len(drafts))
         draft.stop_if_refused()
         _plan_shard(draft, request, scope, outside, outlines, deployment, shard)
-    return assemble("build", drafts, deployment)
+    plan_hooks(drafts, {*scope.sources, *scope.of_mode(graph, "direct")})
+    plan = assemble("build", drafts, deployment)
+    intent = tuple(intent_of(graph, scope, request, plan.changes))
+    return replace(plan, arguments=tuple(request.arguments()), intent=intent)
 
 
 def _plan_shard(
@@ -92,6 +98,7 @@ def _plan_shard(
             Rebuild(virtual_closure, staging, request, outside, outlines), auditing, scope, request.prune
         )
     plan_direct(Rebuild(direct_closure, direct, request, outside, outlines), scope, request.prune)
+    direct.row_floor = row_floor(direct_closure, request.allow_shrinking)
     sink_steps = sink_setup, direct, draft.step("Clear sinks away")
     SinkBuild(draft, request, outside, shard, scope.models, direct_closure, *sink_steps).plan()
     _plan_removed_sources(draft, finish, request.prune)

@@ -14,6 +14,7 @@ from streambuild.checks.status.report import Status
 from streambuild.checks.status.sinks import SinkStatus
 from streambuild.deployments.inventory import DeploymentSummary, list_deployments
 from streambuild.errors import StreamBuildError
+from streambuild.server.pages.quality import audit_verdicts
 from streambuild.server.pages.sources import sample_file
 from streambuild.server.visit import Visit, url
 from streambuild.wording import counted
@@ -48,9 +49,10 @@ def page(visit: Visit) -> Response:
 
 def panel(visit: Visit) -> Response:
     status = visit.workspace.status()
-    concerns = [*_faults(status), *_failed_checks(visit), *_unbuilt_work(status)]
-    # Deployments are read from every shard. If one is down, `status` has already reported that.
+    concerns = [*_faults(status), *_failed_duties(visit), *_unbuilt_work(status)]
+    # Deployments and audits are read from every shard. If one is down, `status` has already reported that.
     try:
+        concerns += _failed_checks(visit)
         concerns += _waiting(visit.workspace, list_deployments(visit.workspace))
     except StreamBuildError:
         if not status.problems:
@@ -116,11 +118,16 @@ def _faults(status: Status) -> Iterator[_Concern]:
         yield from concerns(sink.name, link, sink.problems)
 
 
+def _failed_duties(visit: Visit) -> Iterator[_Concern]:
+    for duty, cause in visit.site.watch.failures.copy().items() if visit.site.watch else ():
+        yield _Concern("error", f"{duty} fails on this server", cause, None)
+
+
 def _failed_checks(visit: Visit) -> Iterator[_Concern]:
     graph, verdicts = visit.graph, visit.site.verdicts
     outcomes: dict[str, list[str]] = {
-        "test": [each.result.outcome for each in verdicts.of_tests(graph.tests) if each.result],
-        "audit": [each.result.outcome for each in verdicts.of_audits(graph.audits) if each.result],
+        "test": [each.outcome for each in verdicts.of_tests(graph.tests)],
+        "audit": [each.outcome for each in audit_verdicts(visit, graph.audits)],
     }
     for noun, found in outcomes.items():
         if failed := found.count("failed") + found.count("error"):
@@ -147,8 +154,7 @@ def _unbuilt_work(status: Status) -> Iterator[_Concern]:
 def _waiting(workspace: Workspace, deployments: Sequence[DeploymentSummary]) -> Iterator[_Concern]:
     for run in list_runs(workspace, 1):
         if run.status in ("failed", "abandoned"):
-            message = (run.error or "Its process died.").partition("\n")[0]
-            yield _Concern("error", f"The last {run.command} failed", message, url("runs", run.id))
+            yield _Concern("error", f"The last {run.command} failed", run.cause, url("runs", run.id))
     for found in deployments:
         link = url("deployments", found.id)
         if found.status == "staged":

@@ -64,6 +64,7 @@ def apply(visit: Visit, action: str) -> Response:
     """
     asked = find(_ACTIONS, action, "action")(visit)
     workspace = visit.site.project.for_writing()
+    workspace.person = visit.person.name
     plan = asked.plan(workspace, writing=True)
     if plan.digest != visit.text("digest") or plan.is_empty:
         raise PlanChanged
@@ -107,6 +108,7 @@ def _build(visit: Visit) -> _Action:
         keep_history=bool(visit.text("keep_history")),
         forward_only=bool(visit.text("forward_only")),
         end_time=visit.text("end_time") or None,
+        allow_shrinking=bool(visit.text("allow_shrinking")),
     )
 
     def plan(workspace: Workspace, /, *, writing: bool) -> Plan:

@@ -8,7 +8,7 @@ from typing import Literal
 from starlette.responses import Response
 
 from streambuild.actions import runs
-from streambuild.actions.runs import RunSummary
+from streambuild.actions.runs import RunDetails, RunSummary
 from streambuild.compiler.graph import Graph
 from streambuild.errors import StreamBuildError
 from streambuild.events import Event
@@ -89,7 +89,13 @@ def _own_run(job: Job) -> tuple[RunSummary, list[Event]]:
     status = _ENDINGS.get(last.kind, "failed") if has_ended else "running"
     error = str(job.error) if status == "failed" else None
     seconds = last.seconds if has_ended else None
-    return RunSummary(job.run.id, job.run.command, "this UI", events[0].at, status, seconds, error), events
+    details, actor = RunDetails.of(job.plan), runs.actor_of(job.run)
+    if job.error:
+        details = replace(details, diagnostics=job.error.diagnostics, outcome=job.error.outcome)
+    summary = RunSummary(
+        job.run.id, job.run.command, actor, events[0].at, status, seconds, error, last.at, details
+    )
+    return summary, events
 
 
 def _timeline(events: Iterable[Event]) -> list[_Line]:

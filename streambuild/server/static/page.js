@@ -1,8 +1,7 @@
 // What every page does: load panels, follow the files, send forms, and take keyboard shortcuts.
 import { morphChildren } from "./morph.js";
 
-const REVISION_INTERVAL = 200;
-const OFFLINE = "No answer from streambuild dev. Is it still running?";
+const OFFLINE = "No answer from the StreamBuild server. Is it still running?";
 const app = document.getElementById("app");
 // Panel to its request in flight, or to the timer for its next one.
 const pending = new WeakMap();
@@ -99,7 +98,7 @@ async function followFiles() {
   } catch (error) {
     banner.hidden = error.name === "AbortError";
   }
-  setTimeout(followFiles, banner.hidden ? REVISION_INTERVAL : 1000);
+  setTimeout(followFiles, banner.hidden ? Number(app.dataset.poll) : 1000);
 }
 
 function toast(content) {
