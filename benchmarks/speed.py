@@ -15,12 +15,13 @@ from confluent_kafka import Producer
 from speed_projects import CASCADE, write_chains
 from speed_server import Target, replay_of, require_same_rows, selects_of_plan
 from speed_timing import Report, Sample, in_turn, megabytes, timed
+from speed_ui import measure_pages
 
 from streambuild.sandbox import control
 from streambuild.warehouse.client import Client
 
 # In the order in which they run: the landing table only grows.
-PARTS = ("compile", "scale", "plan", "small", "large", "memory", "history")
+PARTS = ("compile", "scale", "plan", "small", "large", "memory", "history", "ui")
 _CLIENT_LIMIT = 150e6
 
 
@@ -47,6 +48,9 @@ class Benchmark:
         return {
             name: Target(self.sandbox, name, program, self.scratch) for name, program in self.programs.items()
         }
+
+    def ui(self) -> None:
+        measure_pages(self.report, self.ours, self.sandbox, self.scratch / "ui", 1000, self.runs)
 
     def compile(self) -> None:
         for models, goal, runs in ((10, 0.2, 3 * self.runs), (1000, 0.25, self.runs)):

@@ -108,13 +108,16 @@ class Target:
         return Sample(seconds)
 
 
-def run_connected(program: Path, arguments: list[str], root: Path, client: Client) -> Sample:
+def connection_to(client: Client) -> tuple[list[str], dict[str, str]]:
+    """The flags and the environment that point a command at the client's database."""
     connection = client.connection
     flags = ["--host", connection.host, "--port", str(connection.port), "--username", connection.username]
-    flags += ["--database", client.database]
-    return timed(
-        program, [*arguments, *flags], root, {"STREAMBUILD_CLICKHOUSE_PASSWORD": connection.password}
-    )
+    return [*flags, "--database", client.database], {"STREAMBUILD_CLICKHOUSE_PASSWORD": connection.password}
+
+
+def run_connected(program: Path, arguments: list[str], root: Path, client: Client) -> Sample:
+    flags, environment = connection_to(client)
+    return timed(program, [*arguments, *flags], root, environment)
 
 
 def replay_of(rebuild: Sample) -> Sample:

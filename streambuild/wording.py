@@ -4,6 +4,13 @@ import re
 from datetime import UTC, datetime
 
 
+class Digits(float):
+    """A number that remembers how it was written, since a Decimal has zeros and digits that a float loses."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
 def format_time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
 

@@ -1,4 +1,4 @@
-"""What a model's page reads: its drift, its live rows, and a preview of what its edited SQL would give."""
+"""What a model's page reads: its live rows, and a preview of what its edited SQL would give."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,11 +8,9 @@ from itertools import chain, zip_longest
 from streambuild.browsing import statements
 from streambuild.browsing.reading import read_cells
 from streambuild.catalog import Column, are_typed
-from streambuild.checks.shards import Shard, reach_shards
-from streambuild.checks.status.models import ModelStatus, model_statuses
 from streambuild.compiler.graph import Graph, Model
 from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
-from streambuild.planner.difference import column_diff, find_difference, sql_diff
+from streambuild.planner.difference import find_difference
 from streambuild.planner.layout import Layout
 from streambuild.project.sources import Source, StreamSource
 from streambuild.sql.ddl import column_list
@@ -31,13 +29,6 @@ _LONGEST_PREVIEW = 1 << 21
 
 
 @dataclass(frozen=True)
-class Difference:
-    status: ModelStatus
-    columns: tuple[str, ...]
-    sql: tuple[str, ...]
-
-
-@dataclass(frozen=True)
 class Sample:
     columns: tuple[Column, ...]
     rows: list[list[str | None]]
@@ -50,25 +41,6 @@ class Sample:
     whole: tuple[str, ...] = ()
     # The columns that the live model lacks. They come first, since they are what the edit is about.
     fresh: tuple[Column, ...] = ()
-
-
-def model_states(workspace: Workspace) -> dict[str, ModelStatus]:
-    """What `status` says of each model, without measuring sources or waiting for a broker."""
-    workspace.hide_passwords()
-    return _states(reach_shards(workspace)[0])
-
-
-def difference(workspace: Workspace, model: Model) -> Difference:
-    workspace.hide_passwords()
-    shards = reach_shards(workspace)[0]
-    status = _states(shards)[model.name]
-    built = (shard.layout.live[model.name].definition for shard in shards if model.name in shard.layout.live)
-    old = next((each for each in built if each.fingerprint != model.fingerprint), None)
-    if old is None:
-        return Difference(status, (), ())
-    return Difference(
-        status, column_diff(old.columns, model.columns), sql_diff(old, model.query.text, model.storage)
-    )
 
 
 def live_rows(workspace: Workspace, name: str) -> Sample | None:
@@ -205,10 +177,6 @@ def _blame(client: Client, graph: Graph, model: Model, error: ServerError) -> Di
         return next(iter(misparsed.values()))
     found = [blame_query(error, "The preview fails", each) for each in suspects]
     return next((each for each in found if each.column), found[0])
-
-
-def _states(shards: Sequence[Shard]) -> dict[str, ModelStatus]:
-    return {status.name: status for status in model_statuses(shards, ())}
 
 
 def _from_each(shards: Sequence[list[list[str | None]]]) -> tuple[list[list[str | None]], bool]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from streambuild.catalog import Column
+from streambuild.sql.column_types import printed
 from streambuild.sql.ddl import column_list
 from streambuild.sql.landing import LANDING_COLUMNS, READABLE
 from streambuild.sql.quoting import identifier, literal
@@ -39,7 +40,7 @@ def cells(rows: str, columns: Sequence[Column], limit: int) -> str:
         value = identifier(column.name)
         if column.type.startswith("AggregateFunction"):
             value = f"finalizeAggregation({value})"
-        text = f"toString({value})"
+        text = printed(value, column.type)
         cut = f"concat(substringUTF8({text}, 1, {LONGEST_CELL}), '…')"
         outputs.append(f"if(lengthUTF8({text}) > {LONGEST_CELL}, {cut}, {text}) AS _streambuild_{number}")
     return f"SELECT {', '.join(outputs)} FROM {rows} LIMIT {limit:d}"
@@ -99,9 +100,10 @@ def _conditions(wanted: MessageFilter) -> list[str]:
         "_replay_partition =": wanted.partition,
         "_replay_offset >=": wanted.first_offset,
         "_replay_offset <=": wanted.last_offset,
-        "kafka_key =": wanted.key,
     }
     conditions = [f"{test} {literal(value)}" for test, value in comparisons.items() if value is not None]
+    if wanted.key is not None:
+        conditions.append(_matches("kafka_key", wanted.key))
     if wanted.rejected:
         conditions.append(f"NOT ({READABLE})")
     if wanted.field:
@@ -109,5 +111,10 @@ def _conditions(wanted: MessageFilter) -> list[str]:
         conditions.append(f"JSONHas({path})")
         if wanted.value is not None:
             text = f"if(JSONType({path}) = 'String', JSONExtractString({path}), JSONExtractRaw({path}))"
-            conditions.append(f"{text} = {literal(wanted.value)}")
+            conditions.append(_matches(text, wanted.value))
     return conditions
+
+
+def _matches(sql: str, typed: str) -> str:
+    """A space at the end of what was pasted is seldom meant."""
+    return f"{sql} IN ({literal(typed)}, {literal(typed.strip())})"

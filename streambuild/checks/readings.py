@@ -55,7 +55,8 @@ def read_landed(client: Client, source: StreamSource, table: Relation) -> Landed
     (rejected,) = client.rows(f"""
         SELECT count() AS rejected, maxOrNull({seconds}) AS last_rejected_at,
             argMaxOrNull(
-                concat({topic}'partition ', _replay_partition, ', offset ', _replay_offset), _replay_landed_at
+                concat({topic}'partition ', _replay_partition, ', offset ', _replay_offset),
+                (_replay_landed_at, _replay_offset)
             ) AS last_rejection
         FROM {rows} WHERE NOT ({source.readable})""")
     return Landed(last, **rejected)

@@ -5,13 +5,16 @@ sqlglot's own lineage does not know that an alias is visible in its whole SELECT
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import TypeAlias
 
 from sqlglot import exp
 
 Node: TypeAlias = exp.Expr
-# Pairs of table and column.
-Origins: TypeAlias = set[tuple[str, str]]
+# Each a table, a column and, if only a part of that column's JSON is read, a path such as `$.items[0].sku`.
+Origins: TypeAlias = set[tuple[str, str, str]]
+# Marks the functions that read a path. It also keeps sqlglot from parsing some of them in ways of its own.
+JSON_PREFIX = "_streambuild_json_"
 
 
 @dataclass(eq=False)
@@ -85,8 +88,10 @@ class Tracer:
 
     def _expression(self, scope: _Scope, expression: Node) -> Origins:
         found: Origins = set()
-        for node in _own(expression):
-            if isinstance(node, exp.Column) and not node.is_star:
+        for node in expression.walk(prune=lambda node: isinstance(node, exp.Query) or _reads_a_part(node)):
+            if _reads_a_part(node):
+                found |= self._part(scope, node)
+            elif isinstance(node, exp.Column) and not node.is_star:
                 found |= self._path(scope, [part.name for part in node.parts])
             elif isinstance(node, exp.Anonymous) and node.name in scope.shared:
                 # A lambda that WITH has named.
@@ -96,6 +101,16 @@ class Tracer:
                     found.update(*(self._output(branch, i) for i in range(len(branch.select.expressions))))
         return found
 
+    def _part(self, scope: _Scope, call: Node) -> Origins:
+        function, (whole, *keys) = call.name.removeprefix(JSON_PREFIX), call.expressions
+        found = self._expression(scope, whole)
+        others = [self._expression(scope, key) for key in keys]
+        if function in ("JSONExtract", "JSONExtractKeysAndValues"):
+            keys = keys[:-1]  # The last names a type.
+        steps = "".join(takewhile(bool, (_step(function, key) for key in keys)))
+        steps += "[*]" * (function == "JSONExtractArrayRaw" and not any(others))
+        return _deeper(found, steps, begins=function != "tupleElement").union(*others)
+
     def _path(self, scope: _Scope, parts: list[str]) -> Origins:
         """Traces `a.b`: a column of the table `a`, a column named `a.b`, or a field of the column `a`."""
         if len(parts) > 1 and parts[0] in scope.tables:
@@ -103,9 +118,11 @@ class Tracer:
         elif len(parts) > 1 and any(self._has(table, ".".join(parts)) for table in scope.tables.values()):
             tables = list(scope.tables.values())
         else:
-            return self._name(scope, parts[0])
+            return _deeper(self._name(scope, parts[0]), "".join(map(_key, parts[1:])))
         whole = any(self._has(table, ".".join(parts)) for table in tables)
-        return self._first_of(tables, ".".join(parts) if whole else parts[0])
+        if whole:
+            return self._first_of(tables, ".".join(parts))
+        return _deeper(self._first_of(tables, parts[0]), "".join(map(_key, parts[1:])))
 
     def _name(self, scope: _Scope, name: str) -> Origins:
         if name not in scope.expanding:
@@ -122,7 +139,7 @@ class Tracer:
         for wanted in (True, None):
             for table in tables:
                 if self._has(table, name) is wanted:
-                    return {(table, name)} if isinstance(table, str) else self._selected(table, name)
+                    return {(table, name, "")} if isinstance(table, str) else self._selected(table, name)
         return set()
 
     def _has(self, table: str | list[_Scope], name: str) -> bool | None:
@@ -148,6 +165,31 @@ class Tracer:
             else:
                 found |= self._first_of(_starred(branch), name)
         return found
+
+
+def _reads_a_part(node: Node) -> bool:
+    return isinstance(node, exp.Anonymous) and node.name.startswith(JSON_PREFIX) and bool(node.expressions)
+
+
+def _key(name: str) -> str:
+    return f".{name}" if name.isidentifier() else f'."{name}"'
+
+
+def _step(function: str, key: Node) -> str:
+    """One argument as a step of a path. Empty for one that is computed, or that counts from the end."""
+    if not isinstance(key, exp.Literal):
+        return ""
+    if key.is_string:
+        return key.name.removeprefix("$") if function.startswith("JSON_") else _key(key.name)
+    return f"[{int(key.name) - 1}]" if key.is_int and int(key.name) and function != "tupleElement" else ""
+
+
+def _deeper(origins: Origins, steps: str, begins: bool = False) -> Origins:
+    """Follows a path into a value that has one origin. Unless it `begins` one, that must be JSON already."""
+    if len(origins) != 1:
+        return origins
+    ((table, column, path),) = origins
+    return {(table, column, (path or "$") + steps)} if path or begins else origins
 
 
 def _with_ctes(scope: _Scope, query: Node) -> _Scope:

@@ -1,14 +1,18 @@
 """Which input columns each output column is computed from. Analysis only: no build depends on it."""
 
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from itertools import pairwise
 from typing import Any
 
 from streambuild.compiler.graph import Graph
-from streambuild.sql.lexer import tokenize
+from streambuild.sql.lexer import key_at, tokenize
 from streambuild.sql.query import Binding, Reference
+
+_READS_A_PATH = re.compile(
+    r"JSON(Extract\w*|Has|Length|Type|_VALUE|_QUERY|_EXISTS)|(simpleJSON|visitParam)(Extract\w+|Has)|tupleElement"
+)
 
 
 @dataclass(frozen=True, order=True)
@@ -16,6 +20,12 @@ class InputColumn:
     # A model or source. A table from outside the project goes by its own name.
     input: str
     column: str
+
+
+@dataclass(frozen=True, order=True)
+class InputField(InputColumn):
+    # Into the column's JSON, such as `$.items[0].sku`.
+    path: str
 
 
 @dataclass(frozen=True)
@@ -31,11 +41,11 @@ def project_lineage(graph: Graph) -> dict[str, Any]:
     return {"models": {name: asdict(model_lineage(graph, name)) for name in graph.models}}
 
 
-def model_lineage(graph: Graph, name: str) -> ModelLineage:
+def model_lineage(graph: Graph, name: str, *, into_json: bool = False) -> ModelLineage:
     import sqlglot
     from sqlglot.errors import SqlglotError
 
-    from streambuild.compiler.column_tracing import Tracer
+    from streambuild.compiler.column_tracing import JSON_PREFIX, Tracer
 
     model = graph.models[name]
     inputs = {f"_streambuild_input_{number}": read for number, read in enumerate(model.inputs)}
@@ -61,24 +71,33 @@ def model_lineage(graph: Graph, name: str) -> ModelLineage:
     # sqlglot warns of syntax that it does not know, which would look like a warning about the project.
     logging.getLogger("sqlglot").setLevel(logging.ERROR)
     try:
-        tree = sqlglot.parse_one(_without_comments(model.query.render(bind)), dialect="clickhouse")
+        tree = sqlglot.parse_one(
+            _prepared(model.query.render(bind), JSON_PREFIX * into_json), dialect="clickhouse"
+        )
         traced = Tracer(known).outputs(tree, [column.name for column in model.columns])
     except (SqlglotError, RecursionError):
         traced = None
     if traced is None:
         return ModelLineage({column.name: () for column in model.columns}, "sqlglot cannot parse its query")
+
+    def origin(table: str, column: str, path: str) -> InputColumn:
+        read = inputs.get(table, table)
+        return InputField(read, column, path) if into_json else InputColumn(read, column)
+
     return ModelLineage(
-        {
-            output: tuple(sorted(InputColumn(inputs.get(table, table), column) for table, column in found))
-            for output, found in traced.items()
-        }
+        {output: tuple(sorted({origin(*each) for each in found})) for output, found in traced.items()}
     )
 
 
-def _without_comments(sql: str) -> str:
-    """Removes the comments, because sqlglot does not know all of ClickHouse's kinds of comment."""
+def _prepared(sql: str, prefix: str) -> str:
+    """Removes the comments, not all kinds of which sqlglot knows, and marks the functions that read JSON."""
     tokens = tokenize(sql)
-    return tokens[0].text + "".join(" " * (b.start > a.end) + b.text for a, b in pairwise(tokens))
+    return "".join(
+        " " * (token.start > tokens[index - 1].end)
+        + prefix * (key_at(tokens, index + 1) == "(" and bool(_READS_A_PATH.fullmatch(token.text)))
+        + token.text
+        for index, token in enumerate(tokens)
+    )
 
 
 def _alias(graph: Graph, name: str) -> str:

@@ -8,6 +8,7 @@ from decimal import Context, Decimal
 from functools import reduce
 
 from streambuild.catalog import Column
+from streambuild.sql.column_types import KEEP_SCALE, printed
 from streambuild.sql.quoting import identifier
 from streambuild.warehouse.client import MERGED, Client
 
@@ -57,7 +58,10 @@ def read_totals(
         figures += [_total(column), f"sum({hashes[column.name]})"]
     listed = ", ".join(f"ifNull(toString({figure}), '0')" for figure in figures)
     shards = [
-        client.value(f"SELECT [{listed}] AS _streambuild_figures FROM {client.ddl.name(table)}", MERGED)
+        client.value(
+            f"SELECT [{listed}] AS _streambuild_figures FROM {client.ddl.name(table)}",
+            {**MERGED, **KEEP_SCALE},
+        )
         for client in clients
     ]
     rows, checksum, *rest = zip(*shards, strict=True)
@@ -77,6 +81,8 @@ def _total(column: Column) -> str:
     number = _NUMBER.match(column.type)
     if number is None:
         return "0"
+    if number.group(1) == "Decimal":
+        return printed(f"sum({identifier(column.name)})", column.type)
     # A sum of 64-bit integers would overflow silently.
     return f"sum({'toInt256' if 'Int' in number.group(1) else ''}({identifier(column.name)}))"
 

@@ -59,6 +59,8 @@ def _apply_stage(sessions: Sequence[Session], steps: Sequence[Step]) -> None:
         for phase in zip(*map(_phases, steps), strict=True):
             work = [(operations, run) for operations, run in zip(phase, runs, strict=True) if operations]
             on_each(sessions[0].run, lambda pair: perform_all(*pair), work)
+        sessions[0].run.answer_late_cancel()
+    sessions[0].run.is_switching = False
 
 
 def _phases(step: Step) -> list[list[Operation]]:
@@ -193,6 +195,7 @@ def _kept_alive(sessions: Sequence[Session], recorder: Recorder) -> Iterator[Non
                         run.cancel()
                 if session.lock.lost:
                     run.stop(LockLost())
+            run.answer_late_cancel()
             if is_due:
                 recorder.flush()
 

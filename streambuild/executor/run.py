@@ -19,6 +19,7 @@ from streambuild.warehouse.client import Client, Row, ServerError, Settings, Wor
 from streambuild.warehouse.inspect import read_identities
 
 T = TypeVar("T")
+TOO_LATE = "Too late to cancel this step: finishing the switch."
 
 
 class Run:
@@ -34,7 +35,10 @@ class Run:
         # Why it must stop. The first cause stands.
         self.halt: BaseException | None = None
         self.allows_history_loss = False
+        # From a step's commit point to its end.
+        self.is_switching = False
         self._reporting = threading.Lock()
+        self._late_answer = threading.Lock()
 
     def cancel(self) -> None:
         """Safe in a signal handler and from any thread."""
@@ -42,6 +46,15 @@ class Run:
 
     def stop(self, cause: BaseException) -> None:
         self.halt = self.halt or cause
+
+    def answer_late_cancel(self) -> None:
+        """Says once that a cancel has come after the commit point."""
+        if (
+            self.is_switching
+            and isinstance(self.halt, Interrupted)
+            and self._late_answer.acquire(blocking=False)
+        ):
+            self.emit("warning", TOO_LATE)
 
     def emit(self, kind: Kind, message: str, **details: Any) -> None:
         event = Event(kind, self.id, message, **details)

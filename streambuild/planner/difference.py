@@ -3,7 +3,7 @@
 import difflib
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -129,11 +129,37 @@ def column_diff(old: Iterable[Column], new: Iterable[Column]) -> tuple[str, ...]
 
 
 def sql_diff(old: Definition, query: str, storage: Storage | None) -> tuple[str, ...]:
-    def lines(query: str, storage: Storage | None) -> list[str]:
-        return [*(storage_lines(storage) if storage else ()), *query.strip().splitlines()]
+    """Between two built versions. Neither has a file, so the lines are counted within the query."""
+    return _diff(old, query, storage, lambda index: index + 1, " of the query")
 
-    diff = difflib.unified_diff(lines(old.query, old.storage), lines(query, storage), n=2, lineterm="")
-    return tuple(diff)[2:]
+
+def model_diff(old: Definition, model: Model) -> tuple[str, ...]:
+    """The lines are those of the model's file, as if the old query had begun on the same one."""
+    lines = model.query_lines
+    return _diff(
+        old,
+        model.query.text,
+        model.storage,
+        lambda index: lines[min(index, len(lines) - 1)] if lines else model.query_line + index,
+    )
+
+
+def _diff(
+    old: Definition, query: str, storage: Storage | None, line_of: Callable[[int], int], label: str = ""
+) -> tuple[str, ...]:
+    def hunks(before: list[str], after: list[str]) -> list[str]:
+        return list(difflib.unified_diff(before, after, n=2, lineterm=""))[2:]
+
+    def renumbered(header: str) -> str:
+        return re.sub(r"(?<=[-+])\d+", lambda start: str(line_of(max(0, int(start[0]) - 1))), header) + label
+
+    # The storage is shown as DDL, which is not how the header has it, so it has no line numbers.
+    stored = hunks(*(storage_lines(each) if each else [] for each in (old.storage, storage)))
+    selected = hunks(old.query.rstrip().split("\n"), query.rstrip().split("\n"))
+    return (
+        *("@@ storage @@" if line.startswith("@@") else line for line in stored),
+        *(renumbered(line) if line.startswith("@@") else line for line in selected),
+    )
 
 
 def _describe_edit(built: Definition, model: Model) -> str:

@@ -93,12 +93,15 @@ READS: dict[str, Handler] = {
     "/panels/runs/{run_id}": runs.panel,
     "/panels/deployments": deployments.listing_panel,
     "/panels/deployments/{deployment_id}": deployments.panel,
+    "/panels/deployments/{deployment_id}/standing": deployments.standing,
     "/panels/deployments/{deployment_id}/diff": deployments.diff,
     "/panels/deployments/{deployment_id}/readiness": deployments.readiness,
     "/{rest:path}": _missing,
 }
 # A model may pass a message on whole, so its rows are as closed to viewers as messages are.
 _SHOWING_ROWS = {"/panels/sources/{name}/messages", "/panels/rows/{name}", "/panels/models/{name}/preview"}
+# With these, a rollback can be made and followed even if the models have not compiled since the server began.
+_NEEDING_NO_MODELS = ("/deployments", "/runs", "/cancel", "/connection")
 WRITES: dict[str, Handler] = {
     "/actions/apply/{action}": plans.apply,
     "/actions/cancel/{run_id}": runs.cancel,
@@ -132,6 +135,8 @@ def _route(site: Site, turns: asyncio.Semaphore, method: str, path: str, handler
 
     def answer(request: Request, given: QueryParams) -> Response:
         visit = Visit(site, site.project.snapshot(), request.scope["path"], given, request.state.person)
+        if visit.snapshot.graph is None and any(part in path for part in _NEEDING_NO_MODELS):
+            visit = visit.going_by_what_is_live()
         try:
             if method == "POST" or path in _SHOWING_ROWS:
                 visit.require_operator("do this" if method == "POST" else "see messages and rows")

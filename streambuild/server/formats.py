@@ -2,13 +2,17 @@
 
 import json
 import re
-from collections.abc import Callable
+import shlex
+import time
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
 from markupsafe import Markup, escape
 
+from streambuild.server.field_names import naming_fields
 from streambuild.server.screening import screened
-from streambuild.wording import counted
+from streambuild.sql.retention import describe_ttl
+from streambuild.wording import Digits, counted
 
 _KEYWORDS = (
     "ALL AND ANTI ANY ARRAY AS ASC ASOF AUDIT BETWEEN BY CASE CAST CREATE CROSS DESC DISTINCT DROP ELSE END "
@@ -50,7 +54,7 @@ def sql_lines(text: str) -> list[Markup]:
 
 def prose(text: object) -> Markup:
     """A message as HTML, with whatever it puts in backticks set as code."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(screened(text)))))
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(naming_fields(screened(text))))))
 
 
 def indented_json(text: str) -> str:
@@ -105,13 +109,27 @@ def moment(seconds: float, pattern: str = "%Y-%m-%d %H:%M:%S") -> str:
 
 
 def ago(seconds: float, now: float | None = None) -> Markup:
-    age = int((now or datetime.now(UTC).timestamp()) - seconds)
+    age = int((now or time.time()) - seconds)
     text = "just now" if abs(age) < 5 else f"{duration(age)} ago" if age > 0 else f"in {duration(-age)}"
-    return Markup('<time title="{} UTC">{}</time>').format(moment(seconds), text)
+    # `now` may come from ClickHouse's clock, while the page's script counts on by this machine's.
+    at = int(time.time()) - age
+    return Markup('<time title="{} UTC" data-at="{}">{}</time>').format(moment(seconds), at, text)
+
+
+def _as_json(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_as_json, value))}]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_as_json(key)}: {_as_json(item)}" for key, item in value.items()) + "}"
+    return value.text if isinstance(value, Digits) else json.dumps(value, ensure_ascii=False)
+
+
+def shell_words(words: Iterable[str]) -> str:
+    return shlex.join(words)
 
 
 def as_text(value: object) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = value if isinstance(value, str) else _as_json(value)
     return text if len(text) <= 1000 else f"{text[:1000]}…"
 
 
@@ -121,6 +139,8 @@ FILTERS: dict[str, Callable[..., object]] = {
         sql_lines,
         prose,
         screened,
+        describe_ttl,
+        shell_words,
         indented_json,
         as_text,
         number,

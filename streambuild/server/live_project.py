@@ -67,15 +67,15 @@ class LiveProject:
             raise ProjectError(snapshot.problems)
         return graph, snapshot.problems
 
-    def for_writing(self) -> Workspace:
+    def for_writing(self, *, needs_models: bool = True) -> Workspace:
         """A workspace for the present files.
 
         Raises if they do not compile, so an older graph is never built.
         """
         snapshot = self.snapshot()
-        if snapshot.problems:
+        if snapshot.problems and (needs_models or not snapshot.recovery):
             raise ProjectError(snapshot.problems)
-        return Workspace(self.root, self.overrides, compiled=snapshot.graph)
+        return Workspace(self.root, self.overrides, compiled=snapshot.recovery or snapshot.graph)
 
     def _lookups(self) -> set[Path]:
         """The files that the project names, which may be in any folder."""

@@ -2,8 +2,9 @@
 
 import secrets
 import shlex
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -64,6 +65,16 @@ class Visit:
     # The query string or, for a write, the form.
     given: QueryParams
     person: Person
+
+    def going_by_what_is_live(self) -> "Visit":
+        """For what commands do without the models, if those do not compile. See `compile_for_recovery`."""
+        recovery = self.snapshot.recovery
+        return replace(self, snapshot=replace(self.snapshot, graph=recovery)) if recovery else self
+
+    def require_compiling(self) -> None:
+        """For a verdict, which the last version that compiled might pass and the present files not."""
+        if self.snapshot.problems:
+            raise ProjectError(self.snapshot.problems)
 
     def require_operator(self, what: str) -> None:
         if not self.person.is_operator:
@@ -148,6 +159,11 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals |= {"url": url, "version": __version__, "is_operator": screening.is_operator}
+_TEMPLATES.globals |= {
+    "url": url,
+    "clock": time.time,
+    "version": __version__,
+    "is_operator": screening.is_operator,
+}
 _TEMPLATES.filters |= formats.FILTERS
 _TEMPLATES.tests["numeric"] = formats.is_numeric

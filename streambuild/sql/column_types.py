@@ -8,6 +8,7 @@ from streambuild.sql.lexer import flatten, key_at, nest, tokenize
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import identifier, literal
 
+KEEP_SCALE = {"output_format_decimal_trailing_zeros": 1}
 _NUMBER = re.compile(r"U?Int\d+|Float\d+|Decimal\d*")
 _ZONE = "<server zone>"
 
@@ -59,3 +60,10 @@ def _zoned(type_text: str) -> str:
             end = tokens[index + 2].end
             type_text = f"{type_text[:end]}, '{_ZONE}'{type_text[end:]}"
     return type_text
+
+
+def printed(value: str, type_text: str) -> str:
+    """SQL for a value as text. With `KEEP_SCALE`, a Decimal keeps the zeros that toString drops."""
+    if "Decimal" not in type_text:
+        return f"toString({value})"
+    return f"if(isNull({value}), NULL, formatRowNoNewline('TSVRaw', {value}))"

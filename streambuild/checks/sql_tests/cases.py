@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from streambuild.errors import StreamBuildError, did_you_mean
-from streambuild.sql.column_types import base_type, is_nullable, is_number, without_low_cardinality
+from streambuild.sql.column_types import KEEP_SCALE, base_type, is_nullable, is_number, printed, without_low_cardinality
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import identifier, literal
 from streambuild.warehouse.client import READ_ONLY, Client
@@ -46,14 +46,17 @@ def compare_rows(client: Client, actual: str, expected: str) -> RowDiff:
         types = read_output_types(client, f"SELECT {outputs} FROM {subquery(actual)}")
     wanted = {name: _converted(_finished(name, given[name]), given[name], types[name]) for name in given}
     return _diff(
-        client, tuple(given), f"{_texts(returned, actual, 1)} UNION ALL {_texts(wanted, expected, -1)}"
+        client,
+        tuple(given),
+        f"{_texts(returned, types, actual, 1)} UNION ALL {_texts(wanted, types, expected, -1)}",
     )
 
 
 def returned_rows(client: Client, sql: str) -> RowDiff:
     """Runs an assertion, and reports each row that it returns as unexpected."""
-    values = {name: _finished(name, type_) for name, type_ in read_output_types(client, sql).items()}
-    return _diff(client, tuple(values), _texts(values, sql, 1))
+    types = read_output_types(client, sql)
+    values = {name: _finished(name, type_) for name, type_ in types.items()}
+    return _diff(client, tuple(values), _texts(values, types, sql, 1))
 
 
 def _is_state(type_text: str) -> bool:
@@ -77,8 +80,10 @@ def _converted(value: str, given: str, wanted: str) -> str:
     return f"CAST({value}, {literal(wanted)})"
 
 
-def _texts(values: Mapping[str, str], rows: str, sign: int) -> str:
-    texts = ", ".join(f"CAST(toString({value}), 'Nullable(String)')" for value in values.values())
+def _texts(values: Mapping[str, str], types: Mapping[str, str], rows: str, sign: int) -> str:
+    texts = ", ".join(
+        f"CAST({printed(value, types[name])}, 'Nullable(String)')" for name, value in values.items()
+    )
     # `ignore(*)` computes every column, so one that throws fails the test even if it is not expected.
     return (
         f"SELECT [{texts}] AS _streambuild_values, {sign} AS _streambuild_sign "
@@ -95,7 +100,7 @@ def _diff(client: Client, columns: tuple[str, ...], signed_rows: str) -> RowDiff
             FROM ({signed_rows}) GROUP BY texts HAVING surplus != 0
         )
         ORDER BY texts LIMIT {SHOWN_ROWS} BY unexpected""",
-        READ_ONLY,
+        {**READ_ONLY, **KEEP_SCALE},
     )
     missing, unexpected = (
         tuple(DifferingRow(tuple(row["texts"]), row["copies"]) for row in rows if row["unexpected"] == side)

@@ -17,6 +17,8 @@ def commit(operation: Commit, run: StepRun) -> None:
     text = journal_text(run.client, operation.switch, operation.decides)
     run.session.lock.confirm()
     run.session.execute(operation.insert.write(literal(text)))
+    if operation.decides:
+        run.session.run.is_switching = True
 
 
 @perform.register

@@ -172,8 +172,8 @@ def _add_notes(draft: Draft, scope: Scope, request: BuildRequest) -> None:
         and any(p.mode == "virtual" for p in graph.pipelines.values())
     ):
         draft.notes.append("No virtual model has changed, so no deployment is made.")
-    retained = Counter(
-        source
+    consuming = Counter(
+        (source, "retained" if deployment.promotion else "staged")
         for deployment in layout.deployments.values()
         if deployment is not layout.active
         for source in {
@@ -183,7 +183,7 @@ def _add_notes(draft: Draft, scope: Scope, request: BuildRequest) -> None:
         }
     )
     draft.notes += [
-        f"{count} retained {'deployment still consumes' if count == 1 else 'deployments still consume'} "
-        f"{source}; `streambuild janitor` cleans up."
-        for source, count in retained.items()
+        f"{count} {state} {'deployment still consumes' if count == 1 else 'deployments still consume'} "
+        f"{source}; `streambuild janitor` drops those that nothing needs."
+        for (source, state), count in consuming.items()
     ]

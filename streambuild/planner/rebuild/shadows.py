@@ -7,7 +7,7 @@ from functools import partial
 from streambuild.catalog import Column, Definition, Mark, Relation
 from streambuild.catalog.details import FeedDetails
 from streambuild.compiler.graph import Model, reachable
-from streambuild.planner.difference import column_diff, fingerprint, sql_diff
+from streambuild.planner.difference import column_diff, fingerprint, model_diff
 from streambuild.planner.distributed import plan_distributed
 from streambuild.planner.history.costs import check_kept_rows
 from streambuild.planner.history.outline import Outline
@@ -225,9 +225,7 @@ class Rebuild:
                 pipeline=model.pipeline,
                 reason=reason,
                 column_diff=column_diff(old, model.columns),
-                sql_diff=sql_diff(live.definition, model.query.text, model.storage)
-                if live and edited
-                else (),
+                sql_diff=model_diff(live.definition, model) if live and edited else (),
                 replay=window.explanation,
                 history=self.outlines[model.name].describe(
                     window.division, origin.name if origin else model.driving

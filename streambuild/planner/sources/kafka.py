@@ -26,6 +26,7 @@ from streambuild.sql.ddl import structure, temporary_table
 from streambuild.sql.engines import engine_settings, engine_ttl, same_expression
 from streambuild.sql.lexer import tokenize
 from streambuild.sql.quoting import Scalar, unquote
+from streambuild.sql.retention import describe_ttl
 from streambuild.sql.secrets import Reveal
 
 _GROUP_SETTINGS = ("kafka_group_name", "kafka_broker_list")
@@ -126,8 +127,8 @@ class ManagedSource:
             consumer += self._setting_changes(self.kafka)
         live_ttl = engine_ttl(self.raw.engine_full) if self.raw else self.source.ttl
         same_ttl = same_expression(live_ttl or "", self.source.ttl or "")
-        ttl = f"ttl: {live_ttl or 'unset'} -> {self.source.ttl or 'unset'}"
-        return Drift(incompatible, consumer, None if same_ttl else ttl)
+        old, new = (describe_ttl(ttl) if ttl else "unset" for ttl in (live_ttl, self.source.ttl))
+        return Drift(incompatible, consumer, None if same_ttl else f"ttl: {old} -> {new}")
 
     def _setting_changes(self, kafka: Relation) -> list[str]:
         recorded = kafka.details(ConsumerDetails)

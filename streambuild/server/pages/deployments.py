@@ -5,6 +5,7 @@ from starlette.responses import Response
 from streambuild.deployments.diff import diff_deployments
 from streambuild.deployments.inventory import list_deployments, show_deployment
 from streambuild.deployments.readiness import audit_deployment
+from streambuild.errors import StreamBuildError
 from streambuild.server.visit import Visit
 
 
@@ -33,12 +34,22 @@ def panel(visit: Visit, deployment_id: str) -> Response:
     )
 
 
+def standing(visit: Visit, deployment_id: str) -> Response:
+    """What has become of the deployment that a run staged or published."""
+    found = next((each for each in list_deployments(visit.workspace) if each.id == deployment_id), None)
+    return visit.render("panels/deployment_standing.html", deployment_id=deployment_id, found=found)
+
+
 def diff(visit: Visit, deployment_id: str) -> Response:
     found = diff_deployments(visit.patient_workspace, deployment_id, visit.text("from") or None)
     return visit.render("panels/comparison.html", diff=found)
 
 
 def readiness(visit: Visit, deployment_id: str) -> Response:
+    if visit.snapshot.problems:
+        raise StreamBuildError(
+            "Its readiness is unknown until the project compiles, since audits are part of it."
+        )
     return visit.render(
         "panels/readiness.html", readiness=audit_deployment(visit.patient_workspace, deployment_id)
     )

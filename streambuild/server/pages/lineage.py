@@ -6,8 +6,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from streambuild.browsing.previews import model_states
-from streambuild.checks.status.models import ModelStatus
+from streambuild.browsing.states import ModelState, model_states
 from streambuild.compiler.graph import Graph
 from streambuild.errors import StreamBuildError
 from streambuild.server.graph_layout import NODE_HEIGHT, draw_models, draw_pipelines
@@ -16,6 +15,10 @@ from streambuild.wording import counted
 
 # With more models than this, the page opens on one node for each pipeline.
 _MOST_MODELS = 150
+_BY_URGENCY = (
+    "error", "source_stalled", "source_held", "warning", "drifted", "edited", "not_built", "source_paused",
+    "staged",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ def panel(visit: Visit) -> Response:
     return visit.render("panels/graph.html", **_drawn(visit, marks) | {"is_offline": is_offline})
 
 
-def _drawn(visit: Visit, states: Mapping[str, ModelStatus]) -> dict[str, Any]:
+def _drawn(visit: Visit, states: Mapping[str, ModelState]) -> dict[str, Any]:
     graph, focus, pipeline = visit.graph, visit.text("focus"), visit.text("pipeline")
     direction = visit.choice("direction", "both", "upstream", "downstream")
     everything = {**graph.sources, **graph.models}
@@ -76,7 +79,7 @@ def _drawn(visit: Visit, states: Mapping[str, ModelStatus]) -> dict[str, Any]:
     }
 
 
-def _label(graph: Graph, name: str, focus: str, states: Mapping[str, ModelStatus]) -> _Label:
+def _label(graph: Graph, name: str, focus: str, states: Mapping[str, ModelState]) -> _Label:
     """What a node shows and links to. A first click focuses on the node, and a second opens its page."""
     if name in graph.pipelines:
         pipeline = graph.pipelines[name]
@@ -100,8 +103,7 @@ def _label(graph: Graph, name: str, focus: str, states: Mapping[str, ModelStatus
     return _Label(role, model.kind, engine, link, _mark([name], states), model.description)
 
 
-def _mark(models: Iterable[str], states: Mapping[str, ModelStatus]) -> str | None:
+def _mark(models: Iterable[str], states: Mapping[str, ModelState]) -> str | None:
     """The most urgent state that any of the models is in."""
-    found = [states[name] for name in models if name in states]
-    marks = {mark for status in found for mark in (status.health, status.state)}
-    return next((mark for mark in ("error", "drifted", "not_built", "staged") if mark in marks), None)
+    words = {states[name].word for name in models if name in states}
+    return next((word for word in _BY_URGENCY if word in words), None)

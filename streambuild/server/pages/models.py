@@ -6,7 +6,8 @@ from contextlib import suppress
 from starlette.responses import Response
 
 from streambuild.browsing import previews
-from streambuild.checks.status.models import ModelStatus
+from streambuild.browsing.states import ModelState, model_states
+from streambuild.browsing.states import difference as difference_of
 from streambuild.compiler.graph import Model
 from streambuild.compiler.lineage import model_lineage
 from streambuild.compiler.listing import model_ddl
@@ -19,10 +20,10 @@ def catalog(visit: Visit) -> Response:
 
 
 def catalog_panel(visit: Visit) -> Response:
-    states: Mapping[str, ModelStatus] = {}
+    states: Mapping[str, ModelState] = {}
     # The list of models is useful without their states, and the sidebar says that the warehouse is down.
     with suppress(StreamBuildError):
-        states = previews.model_states(visit.workspace)
+        states = model_states(visit.workspace)
     return visit.render("panels/catalog.html", models=_matching(visit), states=states)
 
 
@@ -34,7 +35,7 @@ def page(visit: Visit, name: str) -> Response:
         model=model,
         tab=tab,
         ddl=model_ddl(graph, model),
-        lineage=model_lineage(graph, name) if tab == "overview" else None,
+        lineage=model_lineage(graph, name, into_json=True) if tab == "overview" else None,
         audits=visit.site.verdicts.of_audits(audit for audit in graph.audits if name in audit.inputs),
         tests=visit.site.verdicts.of_tests(test for test in graph.tests if name in test.models),
         warnings=[warning for warning in graph.warnings if warning.file == model.file],
@@ -43,13 +44,13 @@ def page(visit: Visit, name: str) -> Response:
 
 def standing(visit: Visit, name: str) -> Response:
     model = _model(visit, name)
-    return visit.render("panels/standing.html", status=previews.model_states(visit.workspace)[model.name])
+    return visit.render("panels/standing.html", status=model_states(visit.workspace)[model.name])
 
 
 def difference(visit: Visit, name: str) -> Response:
     model = _model(visit, name)
     return visit.render(
-        "panels/difference.html", model=model, difference=previews.difference(visit.workspace, model)
+        "panels/difference.html", model=model, difference=difference_of(visit.workspace, model)
     )
 
 

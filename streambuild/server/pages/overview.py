@@ -36,6 +36,8 @@ class _Concern:
 class _FirstSteps:
     is_built: bool
     has_rows: bool
+    # A model has been edited, or there has been a second build.
+    has_moved_on: bool
     # The sources whose sample events a button can send.
     feedable: list[str]
     # A model worth looking at once there are rows.
@@ -92,10 +94,14 @@ def start_sandbox(visit: Visit) -> Response:
 def _progress(visit: Visit, status: Status) -> _FirstSteps:
     graph = visit.graph
     streams = [each for each in status.sources if graph.sources[each.name].is_stream]
-    current = [model for model in status.models if model.state == "current"]
+    current = [model for model in status.models if model.state in ("current", "staged")]
+    # If a shard is down, it may be the one that has the run history.
+    runs = [] if status.problems else list_runs(visit.workspace)
+    builds = [run for run in runs if (run.command, run.status) == ("build", "succeeded")]
     return _FirstSteps(
         is_built=any(model.state != "not_built" for model in status.models),
         has_rows=not streams or any(each.rows for each in streams),
+        has_moved_on=len(builds) != 1 or any(model.state == "drifted" for model in status.models),
         feedable=[each.name for each in streams if sample_file(graph, each.name)],
         showcase=max(reversed(current), key=lambda model: model.kind == "view").name if current else None,
     )
@@ -110,6 +116,10 @@ def _faults(status: Status) -> Iterator[_Concern]:
     yield from concerns(status.database, None, status.problems)
     for source in status.sources:
         yield from concerns(source.name, url("sources", source.name), source.problems)
+        if source.paused:
+            yield _Concern(
+                "info", source.name, "It is paused, so its models get no rows.", url("sources", source.name)
+            )
     for model in status.models:
         link = None if model.state in ("removed", "disabled") else url("models", model.name)
         yield from concerns(model.name, link, model.problems)
@@ -140,7 +150,7 @@ def _unbuilt_work(status: Status) -> Iterator[_Concern]:
     if all(model.state == "not_built" for model in status.models):
         return
     kinds = {
-        "drifted": ("Changed since the last build", url("plan", changed=1)),
+        "drifted": ("Not live as written", url("plan", changed=1)),
         "not_built": ("Not built", url("plan", changed=1)),
         "removed": ("Live, but no longer in the project", url("plan", changed=1, prune=1)),
     }

@@ -35,6 +35,8 @@ class _Action:
     # The same on the command line.
     words: list[str]
     plan: _Planner
+    # Otherwise it works while they do not compile, as its command does.
+    needs_models: bool = True
 
 
 def page(visit: Visit) -> Response:
@@ -47,6 +49,8 @@ def page(visit: Visit) -> Response:
 
 def review(visit: Visit, action: str) -> Response:
     asked = find(_ACTIONS, action, "action")(visit)
+    if not asked.needs_models:
+        visit = visit.going_by_what_is_live()
     plan = asked.plan(visit.patient_workspace, writing=False)
     return visit.render(
         "panels/plan.html",
@@ -63,7 +67,7 @@ def apply(visit: Visit, action: str) -> Response:
     The browser sends only the request and that digest, never a plan.
     """
     asked = find(_ACTIONS, action, "action")(visit)
-    workspace = visit.site.project.for_writing()
+    workspace = visit.site.project.for_writing(needs_models=asked.needs_models)
     workspace.person = visit.person.name
     plan = asked.plan(workspace, writing=True)
     if plan.digest != visit.text("digest") or plan.is_empty:
@@ -124,7 +128,8 @@ def _promote(visit: Visit) -> _Action:
 
 def _roll_back(visit: Visit) -> _Action:
     key = visit.text("id")
-    return _Action("Roll back", ["deployment", "rollback", key], partial(plan_rollback, deployment_id=key))
+    plan = partial(plan_rollback, deployment_id=key)
+    return _Action("Roll back", ["deployment", "rollback", key], plan, needs_models=False)
 
 
 def _clean_up(visit: Visit) -> _Action:

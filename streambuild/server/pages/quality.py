@@ -7,7 +7,7 @@ from starlette.responses import Response
 from streambuild.checks.audits import AuditResult
 from streambuild.checks.sql_tests.report import run_tests
 from streambuild.compiler.graph import Audit
-from streambuild.errors import ProjectError, StreamBuildError
+from streambuild.errors import StreamBuildError
 from streambuild.server.verdicts import Verdict, brought_up_to_date
 from streambuild.server.visit import NotFound, Visit
 from streambuild.watching.audit_history import read_results, store_results
@@ -48,9 +48,7 @@ def run(visit: Visit, kind: str) -> Response:
     """Runs the tests or the audits. The page refreshes itself afterwards to show the results."""
     if kind not in ("tests", "audits"):
         raise NotFound("Only tests and audits can be run.")
-    if visit.snapshot.problems:
-        # The last version that compiled may pass where the present files would not.
-        raise ProjectError(visit.snapshot.problems)
+    visit.require_compiling()
     workspace, selectors = visit.patient_workspace, visit.given.getlist("select")
     if kind == "tests":
         visit.site.verdicts.record_tests(visit.graph, run_tests(workspace, selectors))

@@ -55,7 +55,7 @@ def panel(visit: Visit, run_id: str) -> Response:
     if found is None:
         raise NotFound(f"There is no run `{run_id}` in this database.")
     summary, events = found
-    lines = _timeline(events)
+    lines = _with_audit_outcomes(_timeline(events), summary.error or "")
     if summary.status != "running":
         lines = [replace(line, state="unfinished") if line.state == "running" else line for line in lines]
     return visit.render(
@@ -63,7 +63,7 @@ def panel(visit: Visit, run_id: str) -> Response:
         run=summary,
         lines=lines,
         job=job,
-        is_first_build=job is not None and _creates_every_source(job, visit.graph),
+        is_first_build=job is not None and not visit.site.watch and _creates_every_source(job, visit.graph),
         is_sharded=any(event.shard for event in events),
         now=time.time(),
     )
@@ -73,9 +73,13 @@ def cancel(visit: Visit, run_id: str) -> Response:
     job = visit.site.jobs.get(run_id)
     if job and not job.ended.is_set():
         job.run.cancel()
-    elif not runs.cancel_run(visit.workspace, run_id):
-        raise StreamBuildError("This run is not running any more.")
-    return visit.render("panels/notice.html", text="Asked the run to stop at its next safe point.")
+        is_late = job.run.is_switching
+    elif runs.cancel_run(visit.workspace, run_id):
+        is_late = runs.is_switching(visit.workspace)
+    else:
+        raise StreamBuildError("This run is not running any more, so it is too late to cancel it.")
+    text = runs.TOO_LATE if is_late else "Asked the run to stop at its next safe point."
+    return visit.render("panels/notice.html", text=text)
 
 
 def _creates_every_source(job: Job, graph: Graph) -> bool:
@@ -96,6 +100,16 @@ def _own_run(job: Job) -> tuple[RunSummary, list[Event]]:
         job.run.id, job.run.command, actor, events[0].at, status, seconds, error, last.at, details
     )
     return summary, events
+
+
+def _with_audit_outcomes(lines: list[_Line], error: str) -> list[_Line]:
+    """An audit that only warns has a step that finishes. So had a failing one, in earlier releases."""
+    warnings = "\n".join(line.title for line in lines if line.state == "warning")
+    for line in lines:
+        if line.state == "finished" and line.is_nested and line.title.startswith("Audit "):
+            finding = f"The audit {line.title.removeprefix('Audit ')} found "
+            line.state = "failed" if finding in error else "warning" if finding in warnings else line.state
+    return lines
 
 
 def _timeline(events: Iterable[Event]) -> list[_Line]:

@@ -9,6 +9,7 @@ from starlette.responses import Response
 
 from streambuild.actions import producing, sources
 from streambuild.browsing import traffic
+from streambuild.browsing.bounded import SandboxStopped
 from streambuild.compiler.graph import Graph
 from streambuild.compiler.listing import source_ddl
 from streambuild.errors import StreamBuildError
@@ -36,14 +37,15 @@ def page(visit: Visit, name: str) -> Response:
     source = _source(visit, name)
     has_messages = name in visit.graph.sources_of(KafkaSource)
     tabs = ["overview", *(["messages", "rejected"] if has_messages else ["data"]), "sql"]
+    tab = visit.choice("tab", *tabs)
     return visit.render(
         "source.html",
         source=source,
         tabs=tabs,
-        tab=visit.choice("tab", *tabs),
+        tab=tab,
         ranges=sorted(_RANGES, key=_RANGES.__getitem__),
         span=visit.choice("range", *_RANGES),
-        ddl=source_ddl(visit.graph, source),
+        ddl=source_ddl(visit.graph, _in_use(visit, source)) if tab == "sql" else "",
         can_feed=sample_file(visit.graph, name) is not None,
     )
 
@@ -117,28 +119,53 @@ def _source(visit: Visit, name: str) -> Source:
     return find(visit.graph.sources, name, "source")
 
 
+def _in_use(visit: Visit, source: Source) -> Source:
+    """The source as it is built. The sandbox has an address only while it runs."""
+    try:
+        return visit.workspace.graph.sources[source.name]
+    except SandboxStopped:
+        return source.in_sandbox("<the sandbox's broker>", "http://the-sandbox")
+
+
 def _message_filter(visit: Visit) -> traffic.MessageFilter:
-    field, value = visit.text("field"), visit.given.get("value") or None
+    field, value = visit.text("field"), _typed(visit, "value")
     if value and not field:
         raise StreamBuildError("Name the JSON field that should have this value.")
     return traffic.MessageFilter(
         since=_time(visit, "since"),
-        until=_time(visit, "until"),
-        topic=visit.given.get("topic") or None,
+        until=_end_of(visit.text("until"), _time(visit, "until")),
+        topic=visit.text("topic") or None,
         partition=visit.whole_number("partition", "The partition", 2**31 - 1),
         first_offset=visit.whole_number("first_offset", "An offset"),
         last_offset=visit.whole_number("last_offset", "An offset"),
-        key=visit.given.get("key") or None,
+        key=_typed(visit, "key"),
         field=_json_path(field),
         value=value,
         rejected=visit.text("tab") == "rejected",
     )
 
 
+def _typed(visit: Visit, name: str) -> str | None:
+    """With the spaces around it, which a key or a value may really have. The filter tries both."""
+    return visit.given[name] if visit.text(name) else None
+
+
+def _end_of(text: str, start: int | None) -> int | None:
+    """The last second of the day, the hour or the minute that the text names."""
+    named = re.fullmatch(r"\d{4}-?\d\d-?\d\d(?:[T ](\d\d)(:?\d\d)?(?:Z|[-+][\d:]+)?)?", text)
+    if start is None or not named:
+        return start
+    return start + (60 if named[2] else 3600 if named[1] else 86400) - 1
+
+
 def _json_path(text: str) -> tuple[str | int, ...]:
-    """Parses a path such as `items[0].sku`. A key with a dot or a bracket in it goes in double quotes."""
-    steps = re.findall(r'"([^"]*)"|\[(\d{1,9})\]|((?:(?!\[\d{1,9}\])[^.])+)', text)
-    return tuple(int(index) + 1 if index else quoted or bare for quoted, index, bare in steps)
+    """Parses `items[0].sku` or `$.items[0]['sku']`. A key with a dot or a bracket in it goes in quotes."""
+    step = r"""\[\d{1,9}\]|\['[^']*'\]|\["[^"]*"\]"""
+    steps = re.findall(rf'({step})|"([^"]*)"|((?:(?!{step})[^.])+)', re.sub(r"^\$(?=[.\[])", "", text))
+    return tuple(
+        (inner[2:-2] if inner[1] in "'\"" else int(inner[1:-1]) + 1) if inner else quoted or bare
+        for inner, quoted, bare in steps
+    )
 
 
 def _time(visit: Visit, name: str) -> int | None:

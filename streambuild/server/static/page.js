@@ -165,6 +165,11 @@ document.addEventListener("input", ({ target }) => {
   typing = setTimeout(() => applyFilters(target.form, { remember: !isTyped }), isTyped ? 120 : 0);
 });
 
+// A plan follows its fields as each is left. While one is being typed in, plans.js disables the button.
+document.addEventListener("change", ({ target }) => {
+  if (target.form?.matches("[data-plans]")) applyFilters(target.form, { remember: true });
+});
+
 let shownAddress = location.pathname + location.search;
 document.addEventListener("updated", () => (shownAddress = location.pathname + location.search));
 addEventListener("popstate", () => shownAddress !== location.pathname + location.search && location.reload());
@@ -175,6 +180,11 @@ document.addEventListener("click", async ({ target }) => {
   if (copy) {
     const copied = await navigator.clipboard.writeText(copy.dataset.copy).then(() => true, () => false);
     toast(copied ? "Copied." : plainProblem("The browser did not allow copying."));
+  }
+  if (target.closest("[data-reload]")) {
+    const panel = target.closest("[data-panel]");
+    panel.setAttribute("aria-busy", "true");
+    loadPanel(panel, true);
   }
   if (target.closest("#theme")) {
     const root = document.documentElement;
