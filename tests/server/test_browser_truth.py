@@ -51,7 +51,7 @@ def test_clean_up_follows_its_fields_and_every_page_fits_a_phone(project, ui, br
     page = browse(ui, "/deployments/clean-up?retention_days=0&rollbacks=0")
     button = page.get_by_role("button", name="Clean up", exact=True)
     expect(button).to_be_enabled()
-    page.locator("[name=rollbacks]").fill("")
+    page.locator("#limits [name=rollbacks]").fill("")
     expect(button).to_be_disabled()
     page.keyboard.press("Enter")
     expect(page.locator("#review")).to_contain_text("no deployment to drop")

@@ -94,7 +94,8 @@ def test_a_cancel_after_the_commit_point_is_told_that_it_is_too_late(built, ui, 
         answers.extend([run_id, ui.post(f"/actions/cancel/{run_id}").text])
         wait_until(lambda: TOO_LATE in ui.get(f"/panels/runs/{run_id}"))
 
-    with before("EXCHANGE", cancel):
+    # The first to mention it is the commit itself.
+    with before("EXCHANGE", cancel, skip=1):
         ending = built.build() if from_terminal else ending_of(ui, apply(ui))
     assert TOO_LATE in answers[1] and ending.count(TOO_LATE) == 1
     assert "succeeded" in ui.get(f"/panels/runs/{answers[0]}")
@@ -138,7 +139,7 @@ def test_deployments_are_described_as_they_are_now_and_roll_back_without_compili
         )
         review = server.get("/panels/plans/rollback", id=first)
         assert "disabled" not in review
-    assert "data-barred" in ui.get("/panels/plans/build")
+    assert "data-barred" in ui.get("/panels/plans/build", select="parsed")
     answer = restarted.post("/actions/apply/rollback", id=first, digest=digest_of(review))
     assert "succeeded" in ending_of(restarted, answer)
     assert project.value("SELECT count() FROM tbl__parsed") == 10
@@ -150,7 +151,7 @@ def test_messages_are_found_as_people_ask_for_them_and_values_are_shown_whole(pr
         return sorted(map(int, re.findall(r'id="message-\d+-0-(\d+)-', page)))
 
     project.with_stream().kafka_source(retention={"duration": "3650d"})
-    outputs = "toDecimal64(id, 2)::Decimal(9, 2) AS price, if(id, NULL, 1)::Nullable(Decimal32(3)) AS tax"
+    outputs = "toDecimal64(id, 2)::Decimal(9, 2) AS price, if(id > 0, NULL, 1)::Nullable(Decimal32(3)) AS tax"
     project.model("priced", f'SELECT id::UInt64 AS id, {outputs} FROM __ref("parsed")', 'order_by ["id"]')
     project.build()
     assert "data-final" not in ui.get("/panels/sources/events/messages")

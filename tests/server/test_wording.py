@@ -25,7 +25,8 @@ from tests.server.test_pages import text_of
             "6 hours after a message was sent",
         ),
         (
-            "least(ifNull(toDateTime(a) + INTERVAL 60 SECOND, toDateTime(4294967295)), toDateTime(b) + INTERVAL 60 SECOND)",
+            "least(ifNull(toDateTime(a) + INTERVAL 60 SECOND, toDateTime(4294967295)), "
+            "toDateTime(b) + INTERVAL 60 SECOND)",
             "1 minute after `a` or 1 minute after `b`, whichever is first",
         ),
         ("at + toIntervalDay(1) WHERE id = 1", "`at + INTERVAL 1 DAY WHERE id = 1`"),
