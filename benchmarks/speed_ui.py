@@ -42,6 +42,8 @@ def measure_pages(
     ) as ui:
         try:
             address = next(found[0] for line in ui.stdout or () if (found := re.search(r"http://\S+", line)))
+            # It reads every definition. Later visits ask only for those that have changed.
+            report.times(f"ui, {models:,} models: the first visit", [_visit(address, "/")])
             samples = in_turn(runs, {page: partial(_visit, address, page) for page in PAGES})
         finally:
             ui.terminate()

@@ -122,9 +122,12 @@ class Workspace:
     def connect(self, connection: Connection, database: str) -> Client:
         return Client(connection, database)
 
+    def catalog_of(self, client: Client) -> Catalog:
+        return read_catalog(client)
+
     def catalogs(self, *, writing: bool = False) -> list[Catalog]:
         """One per shard. A writer is refused while another is running, and first heals after a dead one."""
-        catalogs = [read_catalog(client) for client in self.clients]
+        catalogs = [self.catalog_of(client) for client in self.clients]
         if not (writing and any(map(needs_healing, catalogs))):
             return catalogs
         self.refuse_other_writers()

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from streambuild.api import Workspace
 from streambuild.browsing.reading import BoundedClient
+from streambuild.catalog import Catalog
 from streambuild.compiler.graph import Graph
 from streambuild.errors import StreamBuildError
 from streambuild.executor.lock import Holder, read_holder
@@ -12,6 +13,8 @@ from streambuild.project.settings import Connection, Overrides
 from streambuild.sandbox import control
 from streambuild.warehouse.client import Client
 from streambuild.warehouse.client import Unreachable as Unreachable
+from streambuild.warehouse.inspect import read_catalog
+from streambuild.warehouse.relation_cache import read_changed_relations
 
 # Seconds to reuse a client. It remembers the server's version and settings, which an upgrade changes.
 _CLIENT_LIFE = 60
@@ -53,6 +56,7 @@ class BoundedWorkspace(Workspace):
     def __init__(self, graph: Graph, overrides: Overrides, pool: ClientPool) -> None:
         super().__init__(graph.settings.root, overrides, compiled=graph)
         self.pool = pool
+        self._catalogs: dict[str, Catalog] = {}
 
     @cached_property
     def sandbox(self) -> control.Sandbox | None:
@@ -65,6 +69,13 @@ class BoundedWorkspace(Workspace):
 
     def connect(self, connection: Connection, database: str) -> Client:
         return self.pool.connect(connection, database)
+
+    def catalog_of(self, client: Client) -> Catalog:
+        """Read once, since a workspace lasts for one request or one reading."""
+        address = client.connection.address
+        if address not in self._catalogs:
+            self._catalogs[address] = read_catalog(client, read_changed_relations)
+        return self._catalogs[address]
 
 
 def current_writer(workspace: Workspace) -> Holder | None:

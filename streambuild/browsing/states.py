@@ -39,9 +39,9 @@ class Difference:
     staged: Edits | None
 
 
-def model_states(workspace: Workspace) -> dict[str, ModelState]:
+def model_states(workspace: Workspace, only: str | None = None) -> dict[str, ModelState]:
     """What `status` says of each model. Sources and brokers are asked only if a model has thrown."""
-    return _states(workspace, reach_shards(workspace)[0])
+    return _states(workspace, reach_shards(workspace)[0], only)
 
 
 def difference(workspace: Workspace, model: Model) -> Difference:
@@ -49,13 +49,13 @@ def difference(workspace: Workspace, model: Model) -> Difference:
     live = (_edits(model, shard.layout.live.get(model.name)) for shard in shards)
     staged = _staged(shards[0].layout).get(model.name)
     return Difference(
-        _states(workspace, shards)[model.name],
+        _states(workspace, shards, model.name)[model.name],
         next((edits for edits in live if edits.columns or edits.sql), Edits()),
         _edits(model, staged) if staged else None,
     )
 
 
-def _states(workspace: Workspace, shards: Sequence[Shard]) -> dict[str, ModelState]:
+def _states(workspace: Workspace, shards: Sequence[Shard], only: str | None) -> dict[str, ModelState]:
     sources = read_status(workspace).sources if any(map(_has_a_thrower, shards)) else ()
     graph, staged = shards[0].layout.graph, _staged(shards[0].layout)
     stops = {source.name: "source_stalled" for source in sources if source.stalled_by}
@@ -63,7 +63,7 @@ def _states(workspace: Workspace, shards: Sequence[Shard]) -> dict[str, ModelSta
         stops |= {name: "source_paused" for name in graph.sources if shard.layout.is_paused(name)}
         if not shard.is_busy:
             stops |= {name: "source_held" for name in graph.sources if shard.layout.is_held(name)}
-    statuses = model_statuses(shards, sources, [read_refreshes(shard.client) for shard in shards])
+    statuses = model_statuses(shards, sources, [read_refreshes(shard.client) for shard in shards], only)
     return {
         status.name: ModelState(
             **vars(status), word=_word(status, graph.models.get(status.name), stops, staged)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields
+from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeVar
 
 from streambuild.catalog import details
@@ -54,7 +55,7 @@ class Mark:
     definition: Definition | None = None
     details: Details | None = None
 
-    @property
+    @cached_property
     def comment(self) -> str:
         stored = {key: value for key, value in asdict(self).items() if value is not None}
         return json.dumps({"streambuild": FORMAT_VERSION, **stored}, separators=(",", ":"))

@@ -81,7 +81,7 @@ def reach_shards(workspace: Workspace) -> tuple[list[Shard], list[Problem]]:
 
 
 def read_shard(workspace: Workspace, client: Client, number: int | None) -> Shard:
-    catalog = read_catalog(client)
+    catalog = workspace.catalog_of(client)
     holder = read_holder(client)
     if holder is None and names.LOCK in catalog.relations:
         # A run ended between the two reads. Read again, so that its work tables are not taken for leftovers.

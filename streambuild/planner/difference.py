@@ -5,6 +5,7 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from streambuild.catalog import Column, Definition, Relation, Storage
@@ -47,10 +48,15 @@ def fingerprint(model: Model) -> str:
 
 def seal(table: Relation, view: Relation, database: str, version: tuple[int, int]) -> str:
     """Blind to relation names, so that a shadow and its view give the seal of the real pair."""
+    return "{}.{}:".format(*version) + _seal(table.engine_full, table.columns, view.select, database)
+
+
+# The UI asks for every model's seal with each reading.
+@lru_cache(maxsize=8192)
+def _seal(engine: str, columns: tuple[Column, ...], select: str, database: str) -> str:
     name = r"(?:`(?:[^`\\]|\\.)*`|\w+)"
-    select = re.sub(rf"(?<![\w.])`?{re.escape(database)}`?\.{name}", "?", view.select)
-    digest = hashlib.sha256(repr((table.engine_full, table.columns, select)).encode())
-    return "{}.{}:".format(*version) + digest.hexdigest()[:16]
+    select = re.sub(rf"(?<![\w.])`?{re.escape(database)}`?\.{name}", "?", select)
+    return hashlib.sha256(repr((engine, columns, select)).encode()).hexdigest()[:16]
 
 
 def find_difference(layout: Layout, model: Model, live: Relation | None) -> Difference | None:

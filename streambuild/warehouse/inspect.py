@@ -1,7 +1,7 @@
 """Reads the catalog, in the same few queries however large the project is."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,13 +15,14 @@ from streambuild.warehouse.client import READ_ONLY, Client, Row, ServerError
 # True for a row of system.tables if StreamBuild made that relation.
 IS_MARKED = """startsWith(comment, '{"streambuild":')"""
 # A refresh fills a copy of its table, mark and all, and then swaps it in.
-_IS_REFRESH_COPY = "startsWith(name, '.tmp')"
+IS_REFRESH_COPY = "startsWith(name, '.tmp')"
 # Until they restart, older servers list the tables that they have dropped as detached.
 _FIRST_VERSION_TO_FORGET_DROPPED = (25, 4)
 _USUAL_DROP_LIMIT = "50000000000"
 
 
-def read_catalog(client: Client) -> Catalog:
+def read_catalog(client: Client, read: Callable[[Client], dict[str, Relation]] | None = None) -> Catalog:
+    """`read` takes the place of `read_relations`."""
     database = literal(client.database)
     about = f"""
         SELECT toUnixTimestamp(now()) AS now,
@@ -51,11 +52,12 @@ def read_catalog(client: Client) -> Catalog:
     if engine is None:
         return catalog
     client.enter_database(engine)
+    relations = _with_conditions(client, (read or read_relations)(client))
     return replace(
         catalog,
-        relations=_with_conditions(client, read_relations(client)),
+        relations=relations,
         detached=read_detached(client),
-        dependents=_read_dependents(client),
+        dependents=_read_dependents(client, relations),
     )
 
 
@@ -134,7 +136,7 @@ def read_relations(
             dateDiff('second', metadata_modification_time, now()) AS age, comment,
             if(endsWith(engine, 'MergeTree') AND match(create_table_query, {literal(additions.PATTERN)}),
                 create_table_query, '') AS definition
-        FROM system.tables WHERE {scope("name")} AND NOT {_IS_REFRESH_COPY} ORDER BY name""")
+        FROM system.tables WHERE {scope("name")} AND NOT {IS_REFRESH_COPY} ORDER BY name""")
     # Arrays, since some servers write a tuple as an object.
     described = client.rows(f"""
         SELECT table, arraySort((column, place) -> place,
@@ -211,15 +213,21 @@ def _with_conditions(client: Client, relations: dict[str, Relation]) -> dict[str
     return relations
 
 
-def _read_dependents(client: Client) -> tuple[Dependent, ...]:
-    rows = client.rows(f"""
-        SELECT database, name, create_table_query AS statement, as_select AS `select`
-        FROM system.tables
-        WHERE database NOT IN ('system', 'information_schema', 'INFORMATION_SCHEMA')
-            AND engine IN ('View', 'MaterializedView', 'Dictionary')
-            AND NOT (database = {literal(client.database)} AND startsWith(name, '_streambuild_'))
-            AND position(create_table_query, {literal(client.database)}) > 0
-            AND NOT (database = {literal(client.database)} AND {IS_MARKED})""")
+def _read_dependents(client: Client, relations: dict[str, Relation]) -> tuple[Dependent, ...]:
+    here = literal(client.database)
+    # The server prints the statement of every table that it cannot rule out by its database and name.
+    foreign = [
+        name for name, found in relations.items() if not (found.mark or name.startswith("_streambuild_"))
+    ]
+    places = [f"database NOT IN ({here}, 'system', 'information_schema', 'INFORMATION_SCHEMA')"]
+    places += [f"database = {here} AND has({literal(foreign)}, name) AND NOT {IS_MARKED}"] if foreign else []
+    selects = (
+        f"""SELECT database, name, create_table_query AS statement, as_select AS `select` FROM system.tables
+        WHERE {place} AND engine IN ('View', 'MaterializedView', 'Dictionary')
+            AND position(create_table_query, {here}) > 0"""
+        for place in places
+    )
+    rows = client.rows(f"SELECT * FROM ({' UNION ALL '.join(selects)}) ORDER BY database, name")
     return tuple(Dependent(**row) for row in rows)
 
 

@@ -40,7 +40,7 @@ class ModelStatus:
     problems: tuple[Problem, ...] = ()
 
 
-def model_statuses(shards: Sequence[Shard], sources: Sequence[SourceStatus]) -> Iterator[ModelStatus]:
+def model_statuses(shards: Sequence[Shard], sources: Sequence[SourceStatus], only: str | None = None) -> Iterator[ModelStatus]:
     refreshes = [_read_refreshes(shard) for shard in shards]
     problems: dict[str, list[Problem]] = {}
     for shard in shards:
@@ -52,7 +52,7 @@ def model_statuses(shards: Sequence[Shard], sources: Sequence[SourceStatus]) -> 
             problem = Problem("error", f"It throws, which stalls {source.name}.")
             problems.setdefault(source.stalled_by, []).append(problem)
     live = (name for shard in shards for name in shard.layout.live)
-    for name in dict.fromkeys([*shards[0].layout.graph.models, *live]):
+    for name in [only] if only else dict.fromkeys([*shards[0].layout.graph.models, *live]):
         status = _with_refresh(_measure(name, shards), shards, refreshes)
         found = (*problems.get(name, ()), *status.problems)
         yield replace(status, problems=found, health=health_of(found))

@@ -44,7 +44,7 @@ def page(visit: Visit, name: str) -> Response:
 
 def standing(visit: Visit, name: str) -> Response:
     model = _model(visit, name)
-    return visit.render("panels/standing.html", status=model_states(visit.workspace)[model.name])
+    return visit.render("panels/standing.html", status=model_states(visit.workspace, name)[model.name])
 
 
 def difference(visit: Visit, name: str) -> Response:
