@@ -53,9 +53,10 @@ class ClientPool:
 class BoundedWorkspace(Workspace):
     """A workspace in which every query has a time limit, whichever action sends it."""
 
-    def __init__(self, graph: Graph, overrides: Overrides, pool: ClientPool) -> None:
+    def __init__(self, graph: Graph, overrides: Overrides, pool: ClientPool, *, plans: bool = False) -> None:
         super().__init__(graph.settings.root, overrides, compiled=graph)
         self.pool = pool
+        self.plans = plans
         self._catalogs: dict[str, Catalog] = {}
 
     @cached_property
@@ -74,7 +75,7 @@ class BoundedWorkspace(Workspace):
         """Read once, since a workspace lasts for one request or one reading."""
         address = client.connection.address
         if address not in self._catalogs:
-            self._catalogs[address] = read_catalog(client, read_changed_relations)
+            self._catalogs[address] = read_catalog(client, read_changed_relations, for_planning=self.plans)
         return self._catalogs[address]
 
 

@@ -93,7 +93,7 @@ class Visit:
     @cached_property
     def patient_workspace(self) -> Workspace:
         """A workspace with a longer time limit, for plans, diffs, tests and audits."""
-        return BoundedWorkspace(self.graph, self.site.project.overrides, self.site.patient)
+        return BoundedWorkspace(self.graph, self.site.project.overrides, self.site.patient, plans=True)
 
     @property
     def pace(self) -> int:

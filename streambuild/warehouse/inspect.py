@@ -21,8 +21,10 @@ _FIRST_VERSION_TO_FORGET_DROPPED = (25, 4)
 _USUAL_DROP_LIMIT = "50000000000"
 
 
-def read_catalog(client: Client, read: Callable[[Client], dict[str, Relation]] | None = None) -> Catalog:
-    """`read` takes the place of `read_relations`."""
+def read_catalog(
+    client: Client, read: Callable[[Client], dict[str, Relation]] | None = None, *, for_planning: bool = True
+) -> Catalog:
+    """`read` takes the place of `read_relations`. Only a plan needs the dependents, which are costly."""
     database = literal(client.database)
     about = f"""
         SELECT toUnixTimestamp(now()) AS now,
@@ -57,7 +59,7 @@ def read_catalog(client: Client, read: Callable[[Client], dict[str, Relation]] |
         catalog,
         relations=relations,
         detached=read_detached(client),
-        dependents=_read_dependents(client, relations),
+        dependents=_read_dependents(client, relations) if for_planning else (),
     )
 
 
