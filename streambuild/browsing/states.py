@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from streambuild.catalog import Relation
-from streambuild.checks.readings import read_consumer_errors, read_refreshes
+from streambuild.checks.readings import read_consumer_errors
 from streambuild.checks.shards import Shard, reach_shards
 from streambuild.checks.status.models import ModelStatus, model_statuses
 from streambuild.checks.status.report import read_status
@@ -56,6 +56,7 @@ def difference(workspace: Workspace, model: Model) -> Difference:
 
 
 def _states(workspace: Workspace, shards: Sequence[Shard], only: str | None) -> dict[str, ModelState]:
+    workspace.hide_passwords()
     sources = read_status(workspace).sources if any(map(_has_a_thrower, shards)) else ()
     graph, staged = shards[0].layout.graph, _staged(shards[0].layout)
     stops = {source.name: "source_stalled" for source in sources if source.stalled_by}
@@ -63,7 +64,7 @@ def _states(workspace: Workspace, shards: Sequence[Shard], only: str | None) -> 
         stops |= {name: "source_paused" for name in graph.sources if shard.layout.is_paused(name)}
         if not shard.is_busy:
             stops |= {name: "source_held" for name in graph.sources if shard.layout.is_held(name)}
-    statuses = model_statuses(shards, sources, [read_refreshes(shard.client) for shard in shards], only)
+    statuses = model_statuses(shards, sources, only)
     return {
         status.name: ModelState(
             **vars(status), word=_word(status, graph.models.get(status.name), stops, staged)

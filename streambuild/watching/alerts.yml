@@ -122,11 +122,18 @@ groups:
           summary: "The model {{ $labels.model }} of {{ $labels.project }} ({{ $labels.target }}) has an error."
 
       - alert: StreamBuildRefreshFailed
-        expr: max without (instance) (streambuild_refresh_failed) == 1
-        for: 2m
+        # ClickHouse forgets an error while it tries again.
+        expr: max without (instance) (max_over_time(streambuild_refresh_failed[10m])) == 1
         labels: {severity: critical}
         annotations:
-          summary: "The model {{ $labels.model }} of {{ $labels.project }} ({{ $labels.target }}) is not being refreshed."
+          summary: "The model {{ $labels.model }} of {{ $labels.project }} ({{ $labels.target }}) fails to refresh."
+
+      - alert: StreamBuildRefreshOverdue
+        expr: time() - max without (instance) (streambuild_refresh_next_timestamp_seconds) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A refresh of {{ $labels.model }} of {{ $labels.project }} ({{ $labels.target }}) is late."
 
       - alert: StreamBuildAuditFailed
         expr: max without (instance) (streambuild_audit_failed{audit_severity="error"}) == 1

@@ -115,7 +115,7 @@ class Courier:
                 yield _Notice(trouble, False, last["last"])
         for key, last in told.items():
             is_open = last["state"] != "ok" and key[0] != "run" and key not in before and key not in now
-            if is_open and not (could_hide(earlier, *key) or could_hide(reading, *key)):
+            if is_open and not any(could_hide(each, *key, last["last"]) for each in (earlier, reading)):
                 yield _Notice(Trouble(*key, last["state"], ""), True, last["last"])
 
     def _wanted(self, reading: Reading) -> dict[tuple[str, str], Trouble]:

@@ -44,7 +44,7 @@ METRICS = {
     "model_state": "Always 1, with the state from `status` as a label",
     "model_rows": "Stored rows, before merges",
     "model_bytes": "Their size on disk",
-    "refresh_failed": "1 if the model's last refresh failed, or its refreshes are stopped",
+    "refresh_failed": "1 if the model's last refresh or load failed, or its refreshes are stopped",
     "refresh_last_success_timestamp_seconds": "When a refresh last succeeded",
     "refresh_next_timestamp_seconds": "When the next is due",
     "audit_failed": "1 if the scheduled audit last found rows, or could not run",
@@ -152,7 +152,8 @@ def _add_model(samples: _Samples, model: ModelStatus) -> None:
     if refresh := model.refresh:
         samples.add(
             labels,
-            refresh_failed=bool(refresh.error or refresh.stopped),
+            refresh_failed=bool(refresh.error)
+            or (model.health == "error" and (refresh.stopped or refresh.is_stranded)),
             refresh_last_success_timestamp_seconds=refresh.last_success,
             refresh_next_timestamp_seconds=refresh.next,
         )

@@ -31,8 +31,8 @@ def troubles_in(reading: Reading) -> dict[tuple[str, str], Trouble]:
     return {(trouble.topic, trouble.subject): trouble for trouble in found}
 
 
-def could_hide(reading: Reading, topic: str, subject: str) -> bool:
-    """Whether the reading might lack a trouble that is still there."""
+def could_hide(reading: Reading, topic: str, subject: str, since: float) -> bool:
+    """Whether the reading might lack a trouble that was reported at `since`, and is still there."""
     status = reading.status
     if reading.outage or status is None:
         return True
@@ -42,6 +42,10 @@ def could_hide(reading: Reading, topic: str, subject: str) -> bool:
         result = reading.audits.get(subject)
         is_scheduled = any(audit.name == subject and audit.every for audit in reading.graph.audits)
         return bool(reading.graph.errors) or (is_scheduled and (not result or result.outcome == "warming_up"))
+    for refresh in (model.refresh for model in status.models if (topic, subject) == ("refresh", model.name)):
+        # ClickHouse forgets an error as soon as the next attempt begins.
+        if refresh and refresh.running and (refresh.last_success or 0) < int(since):
+            return True
     # While a run is going on, `status` passes over holds and missing tables.
     lacks_a_shard = any(problem.shard and problem.severity == "error" for problem in status.problems)
     return bool(status.running) or (topic != "warehouse" and lacks_a_shard)

@@ -24,7 +24,7 @@ HEALTHY = {
     "source_lag_messages": 50, "source_rejected_messages": 7, "model_health": 0, "refresh_failed": 0,
     'audit_failed{audit_severity="error"}': 0, 'audit_failed{audit_severity="warning"}': 0,
     "audit_last_run_timestamp_seconds": NOW, "audit_interval_seconds": 60, "last_run_failed": 0,
-    "last_run_timestamp_seconds": 0,
+    "last_run_timestamp_seconds": 0, "refresh_next_timestamp_seconds": NOW,
 }  # fmt: skip
 # Each fires its own alert, and no other.
 FAULTS = {
@@ -45,6 +45,7 @@ FAULTS = {
     "MessagesRejected": {"source_rejected_messages": NOW},
     "ModelBroken": {"model_health": 2},
     "RefreshFailed": {"refresh_failed": 1, "model_health": 2},
+    "RefreshOverdue": {"refresh_next_timestamp_seconds": 0},
     "AuditFailed": {'audit_failed{audit_severity="error"}': 1},
     "AuditWarned": {'audit_failed{audit_severity="warning"}': 1},
     "AuditOverdue": {"audit_last_run_timestamp_seconds": 0},

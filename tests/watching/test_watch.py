@@ -219,3 +219,40 @@ def test_an_outage_is_reported_by_the_leader_alone_and_recovers_nothing(project,
             wait_until(lambda watch=watch: watch.read() or watch.settle() or not watch.reading.outage)
         step(*watches)
         assert receiver.news() == [("recovered", "warehouse", "ClickHouse")]
+
+
+@pytest.mark.slow
+def test_a_failed_refresh_recovers_only_once_one_has_succeeded(built, receiver):
+    def refresh(mode):
+        built.execute("TRUNCATE TABLE mode")
+        built.execute(f"INSERT INTO mode VALUES ({mode})")
+        built.execute("SYSTEM REFRESH VIEW mv__summary")
+
+    built.configure(f"build.minimum_row_ratio = 1\n{notifying(receiver)}")
+    built.execute("CREATE TABLE mode (n UInt8) ENGINE = MergeTree ORDER BY ()")
+    # With 1 it fails, and with 2 it is slow.
+    mode = f"(SELECT max(n) FROM {built.database}.mode)"
+    sql = f"""SELECT id::UInt64 AS id FROM __ref("parsed")
+        WHERE NOT throwIf(id = 0 AND {mode} = 1) AND sleepEachRow(if({mode} = 2, 1, 0)) = 0
+        SETTINGS max_block_size = 1"""
+    built.model("summary", sql, 'refresh "1 DAY", order_by ["id"]')
+    for _ in range(2):
+        built.build("--select", "summary")
+    watch = SteppedWatch(built.root)
+    refresh(1)
+    assert wait_until(lambda: step(watch) or receiver.news()) == [("broken", "refresh", "summary")]
+    assert watch.metrics()["refresh_failed", "summary"] == 1
+    assert watch.metrics()["refresh_next_timestamp_seconds", "summary"] > watch.reading.at - 5
+    refresh(2)
+    wait_until(
+        lambda: (
+            built.value(f"SELECT status FROM system.view_refreshes WHERE database = '{built.database}'")
+            == "Running"
+        )
+    )
+    step(watch)
+    assert receiver.news() == []
+    built.execute("SYSTEM CANCEL VIEW mv__summary")
+    refresh(0)
+    assert wait_until(lambda: step(watch) or receiver.news()) == [("recovered", "refresh", "summary")]
+    assert watch.metrics()["refresh_failed", "summary"] == 0

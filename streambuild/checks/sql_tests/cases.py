@@ -5,7 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from streambuild.errors import StreamBuildError, did_you_mean
-from streambuild.sql.column_types import KEEP_SCALE, base_type, is_nullable, is_number, printed, without_low_cardinality
+from streambuild.sql.column_types import (
+    KEEP_SCALE,
+    base_type,
+    is_nullable,
+    is_number,
+    printed,
+    without_low_cardinality,
+)
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import identifier, literal
 from streambuild.warehouse.client import READ_ONLY, Client

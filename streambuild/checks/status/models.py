@@ -40,7 +40,9 @@ class ModelStatus:
     problems: tuple[Problem, ...] = ()
 
 
-def model_statuses(shards: Sequence[Shard], sources: Sequence[SourceStatus], only: str | None = None) -> Iterator[ModelStatus]:
+def model_statuses(
+    shards: Sequence[Shard], sources: Sequence[SourceStatus], only: str | None = None
+) -> Iterator[ModelStatus]:
     refreshes = [_read_refreshes(shard) for shard in shards]
     problems: dict[str, list[Problem]] = {}
     for shard in shards:
