@@ -68,7 +68,7 @@ def test_a_failure_pairs_like_rows_and_marks_the_cell_that_differs(shop):
         "orders: 1 row missing (-), 2 rows not expected (+)",
         "id  price  note",
         '-  2   5.01   "NULL"',
-        '+  2   5      "NULL"',
+        '+  2   5.00   "NULL"',
         "^",
         "+  0   0.29   NULL",
     ]

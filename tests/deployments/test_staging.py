@@ -49,7 +49,7 @@ def test_no_change_makes_no_deployment_but_a_selection_does(shop):
     third = shop.stage("--select", "parsed")
     assert shop.statuses() == {shop.first: "active", second: "staged", third: "staged"}
     assert shop.project.json("deployment", "show", third)["models"] == ["parsed", "totals", "report"]
-    assert "2 retained deployments still consume events" in shop.project.run("plan").output
+    assert "2 staged deployments still consume events" in shop.project.run("plan").output
 
 
 @pytest.mark.slow

@@ -1,5 +1,7 @@
 """A page states nothing false or stale. These read pages over plain HTTP."""
 
+from streambuild.catalog import Column
+from streambuild.deployments.table_totals import read_totals
 import re
 from types import SimpleNamespace
 
@@ -170,6 +172,9 @@ def test_messages_are_found_as_people_ask_for_them_and_values_are_shown_whole(pr
         assert "0 0.00 1.000 1 1.00 NULL" in text_of(ui.get(path)) or "1 1.00 NULL 0 0.00 1.000" in text_of(
             ui.get(path)
         )
+
+    totals = read_totals(project.clients, "tbl__priced", [Column("price", "Decimal(9, 2)")], ["price"])
+    assert totals.columns["price"].total == "3.00"
 
     # What is not read again by itself says how old it is.
     for path in (
