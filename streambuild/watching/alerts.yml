@@ -135,6 +135,20 @@ groups:
         annotations:
           summary: "A refresh of {{ $labels.model }} of {{ $labels.project }} ({{ $labels.target }}) is late."
 
+      - alert: StreamBuildSinkFailing
+        expr: max without (instance) (max_over_time(streambuild_sink_health[10m])) == 2
+        labels: {severity: critical}
+        annotations:
+          summary: "The sink {{ $labels.sink }} of {{ $labels.project }} ({{ $labels.target }}) cannot deliver."
+
+      # Raise this above the longest `every` of your S3 sinks.
+      - alert: StreamBuildSinkBehind
+        expr: max without (instance) (streambuild_sink_backlog_age_seconds) > 7200
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Rows have waited {{ $value | humanizeDuration }} for the sink {{ $labels.sink }} of {{ $labels.project }} ({{ $labels.target }})."
+
       - alert: StreamBuildAuditFailed
         expr: max without (instance) (streambuild_audit_failed{audit_severity="error"}) == 1
         labels: {severity: critical}

@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 from streambuild import __version__
 from streambuild.checks.shards import Health
 from streambuild.checks.status.models import ModelStatus
+from streambuild.checks.status.report import Status
 from streambuild.checks.status.sources import SourceStatus
 from streambuild.project.sources import StreamSource
 from streambuild.watching.readings import Reading
@@ -47,6 +48,10 @@ METRICS = {
     "refresh_failed": "1 if the model's last refresh or load failed, or its refreshes are stopped",
     "refresh_last_success_timestamp_seconds": "When a refresh last succeeded",
     "refresh_next_timestamp_seconds": "When the next is due",
+    "sink_health": f"As in `status`: {_HEALTH}",
+    "sink_backlog_rows": "Rows that have yet to reach the destination",
+    "sink_backlog_age_seconds": "How long the oldest of them has waited, or 0",
+    "sink_delivered_rows_total": "Rows that have reached it since the sink was made",
     "audit_failed": "1 if the scheduled audit last found rows, or could not run",
     "audit_violations": "The rows that it found",
     "audit_last_run_timestamp_seconds": "When it last ran",
@@ -93,6 +98,8 @@ def exposition(watch: Watch) -> bytes:
             _add_source(samples, source, isinstance(reading.graph.sources[source.name], StreamSource))
         for model in reading.status.models if reading.status else ():
             _add_model(samples, model)
+        if reading.status:
+            _add_sinks(samples, reading.status)
         if not reading.outage:
             _add_audits(samples, reading)
             _add_runs(samples, reading)
@@ -157,6 +164,18 @@ def _add_model(samples: _Samples, model: ModelStatus) -> None:
             refresh_last_success_timestamp_seconds=refresh.last_success,
             refresh_next_timestamp_seconds=refresh.next,
         )
+
+
+def _add_sinks(samples: _Samples, status: Status) -> None:
+    for sink in status.sinks:
+        samples.add({"sink": sink.name}, sink_health=_level(sink.health))
+        if sink.state != "not_built":
+            samples.add(
+                {"sink": sink.name},
+                sink_backlog_rows=sink.backlog,
+                sink_backlog_age_seconds=max(0, status.now - (sink.backlog_since or status.now)),
+                sink_delivered_rows_total=sink.delivered,
+            )
 
 
 def _add_audits(samples: _Samples, reading: Reading) -> None:

@@ -1,4 +1,4 @@
-"""What is wrong in a reading, as one trouble for each source, model, audit or run."""
+"""What is wrong in a reading, as one trouble for each source, model, sink, audit or run."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -46,6 +46,10 @@ def could_hide(reading: Reading, topic: str, subject: str, since: float) -> bool
         # ClickHouse forgets an error as soon as the next attempt begins.
         if refresh and refresh.running and (refresh.last_success or 0) < int(since):
             return True
+    # So it does for a sink, which has recovered only once the rows that were waiting have left.
+    waits = (sink.backlog_since for sink in status.sinks if (topic, subject) == ("sink", sink.name))
+    if any(oldest and oldest <= since for oldest in waits):
+        return True
     # While a run is going on, `status` passes over holds and missing tables.
     lacks_a_shard = any(problem.shard and problem.severity == "error" for problem in status.problems)
     return bool(status.running) or (topic != "warehouse" and lacks_a_shard)
@@ -63,6 +67,8 @@ def _of_status(status: Status) -> Iterator[Trouble]:
     yield from _of_problems("warehouse", status.database, shared)
     for source in status.sources:
         yield from _of_problems("source", source.name, source.problems)
+    for sink in status.sinks:
+        yield from _of_problems("sink", sink.name, sink.problems)
     # The source's trouble names the model that stalls it.
     culprits = {source.stalled_by for source in status.sources}
     for model in status.models:

@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from tests.server.test_browser import press
 from tests.server.test_pages import every_path
+from tests.sinks.outlets import declare, kafka_sink
 
 PARSED = "pipelines/pl__main/parsed.sql"
 TOO_WIDE = """() => [...document.querySelectorAll("body, .card:not(.scroll), #sidebar")]
@@ -44,6 +45,7 @@ def test_clean_up_follows_its_fields_and_every_page_fits_a_phone(project, ui, br
         "audits/a_rather_long_name_for_an_audit.sql",
         'AUDIT (every 5m, severity warning); SELECT * FROM __ref("parsed")',
     )
+    declare(project, kafka_sink(project))
     for _ in range(2):
         run = project.json("build", "--auto-approve", "--select", "parsed")
         deployment = run["plan"]["deployment_id"]
@@ -75,7 +77,7 @@ def test_clean_up_follows_its_fields_and_every_page_fits_a_phone(project, ui, br
     ui.post("/actions/check/audits")
     page.set_viewport_size({"width": 360, "height": 740})
     paths = [path for path in every_path() if not path.startswith(("/panels", "/revision"))]
-    paths += [f"/runs/{run['run_id']}", f"/deployments/{deployment}", "/plan?select=parsed"]
+    paths += [f"/runs/{run['run_id']}", f"/deployments/{deployment}", "/plan?select=parsed", "/sinks/feed"]
     for path in paths:
         page.goto(ui.address + path)
         expect(page.locator("[aria-busy]")).to_have_count(0)

@@ -1,18 +1,19 @@
 """A page states nothing false or stale. These read pages over plain HTTP."""
 
-from streambuild.catalog import Column
-from streambuild.deployments.table_totals import read_totals
 import re
 from types import SimpleNamespace
 
 import pytest
 
+from streambuild.catalog import Column
+from streambuild.deployments.table_totals import read_totals
 from streambuild.executor.run import TOO_LATE
 from streambuild.sandbox import control
 from tests.harness.interference import before
 from tests.harness.waiting import wait_until
 from tests.server.test_applying import apply, digest_of, ending_of
 from tests.server.test_pages import text_of
+from tests.sinks.outlets import declare, kafka_sink
 
 PARSED = "pipelines/pl__main/parsed.sql"
 
@@ -206,8 +207,11 @@ def test_messages_are_found_as_people_ask_for_them_and_values_are_shown_whole(pr
 def test_no_model_is_live_while_its_source_is_stalled_or_paused(project, ui):
     project.with_stream()
     project.edit(PARSED, '("events")', """("events") WHERE NOT throwIf(JSONHas(kafka_value, 'bad'))""")
+    declare(project, kafka_sink(project))
     project.build()
     assert set(words_of(ui).values()) == {"live"}
+    project.execute(f"SYSTEM STOP VIEW {next(name for name in project.tables() if 'sender' in name)}")
+    assert "node sink marked bad" in " ".join(ui.get("/panels/lineage").split())
     project.run("source", "pause", "events", "--auto-approve")
     assert words_of(ui)["totals"] == "source paused" and "It is paused" in ui.get("/panels/overview")
     project.run("source", "resume", "events", "--auto-approve")

@@ -24,7 +24,8 @@ HEALTHY = {
     "source_lag_messages": 50, "source_rejected_messages": 7, "model_health": 0, "refresh_failed": 0,
     'audit_failed{audit_severity="error"}': 0, 'audit_failed{audit_severity="warning"}': 0,
     "audit_last_run_timestamp_seconds": NOW, "audit_interval_seconds": 60, "last_run_failed": 0,
-    "last_run_timestamp_seconds": 0, "refresh_next_timestamp_seconds": NOW,
+    "last_run_timestamp_seconds": 0, "refresh_next_timestamp_seconds": NOW, "sink_health": 1,
+    "sink_backlog_age_seconds": 3700,
 }  # fmt: skip
 # Each fires its own alert, and no other.
 FAULTS = {
@@ -46,6 +47,8 @@ FAULTS = {
     "ModelBroken": {"model_health": 2},
     "RefreshFailed": {"refresh_failed": 1, "model_health": 2},
     "RefreshOverdue": {"refresh_next_timestamp_seconds": 0},
+    "SinkFailing": {"sink_health": 2},
+    "SinkBehind": {"sink_backlog_age_seconds": 8000},
     "AuditFailed": {'audit_failed{audit_severity="error"}': 1},
     "AuditWarned": {'audit_failed{audit_severity="warning"}': 1},
     "AuditOverdue": {"audit_last_run_timestamp_seconds": 0},

@@ -11,6 +11,7 @@ from streambuild.watching import lease, webhooks
 from tests.harness.interference import proxy
 from tests.harness.waiting import wait_until
 from tests.harness.watching import SECRET, Receiver, SteppedWatch, step
+from tests.sinks.outlets import declare, kafka_sink
 
 SMALL = "AUDIT (every 1h); SELECT id, 'private' AS note FROM __ref(\"parsed\") WHERE id >= 10"
 
@@ -256,3 +257,24 @@ def test_a_failed_refresh_recovers_only_once_one_has_succeeded(built, receiver):
     refresh(0)
     assert wait_until(lambda: step(watch) or receiver.news()) == [("recovered", "refresh", "summary")]
     assert watch.metrics()["refresh_failed", "summary"] == 0
+
+
+@pytest.mark.slow
+def test_a_sink_that_cannot_deliver_is_reported_until_its_rows_have_left(built, receiver):
+    built.configure(notifying(receiver))
+    declare(built, kafka_sink(built))
+    built.build("--changed")
+    (sender,) = (name for name in built.tables() if "sender" in name)
+    built.execute(f"SYSTEM STOP VIEW {sender}")
+    built.send(5)
+    watch = SteppedWatch(built.root)
+    assert wait_until(lambda: step(watch) or receiver.news()) == [("broken", "sink", "feed")]
+    metrics = watch.metrics()
+    assert (metrics["sink_health", "feed"], metrics["sink_backlog_rows", "feed"]) == (2, 5)
+    built.execute(f"SYSTEM START VIEW {sender}")
+    assert wait_until(lambda: step(watch) or receiver.news()) == [("recovered", "sink", "feed")]
+    metrics = watch.metrics()
+    assert (metrics["sink_delivered_rows_total", "feed"], metrics["sink_backlog_age_seconds", "feed"]) == (
+        5,
+        0,
+    )

@@ -48,7 +48,7 @@ class SinkStatus:
     @property
     def standing(self) -> str:
         """The one word that matters most."""
-        return "error" if self.error else self.state
+        return self.state if self.health == "ok" else self.health
 
 
 def sink_statuses(workspace: Workspace, shards: Sequence[Shard]) -> Iterator[SinkStatus]:

@@ -19,6 +19,8 @@ def intent_of(
     for name in sorted({change.name for change in changes if change.action not in ("keep", "skip")}):
         if source := graph.sources.get(name):
             yield source_ddl(graph, source)
+        elif sink := graph.sinks.get(name):
+            yield sink.model, sink.address, sink.columns, sink.key, sink.pace.period
         elif model := graph.models.get(name):
             history = scope.choices[name].history if name in scope.choices else None
             yield model.fingerprint, history, model.time_column, model.backfills, model.column_descriptions

@@ -6,7 +6,8 @@ from typing import Any
 
 from starlette.responses import Response
 
-from streambuild.browsing.states import ModelState, model_states
+from streambuild.browsing.states import model_states
+from streambuild.checks.status.sinks import read_sink_statuses
 from streambuild.compiler.graph import Graph
 from streambuild.errors import StreamBuildError
 from streambuild.server.graph_layout import NODE_HEIGHT, draw_models, draw_pipelines
@@ -17,7 +18,7 @@ from streambuild.wording import counted
 _MOST_MODELS = 150
 _BY_URGENCY = (
     "error", "source_stalled", "source_held", "warning", "drifted", "edited", "not_built", "source_paused",
-    "staged",
+    "staged", "waiting",
 )  # fmt: skip
 
 
@@ -38,15 +39,17 @@ def page(visit: Visit) -> Response:
 
 
 def panel(visit: Visit) -> Response:
-    """The page's drawing again, now showing which models differ from the warehouse."""
+    """The page's drawing again, now showing which models and sinks are not simply live."""
     try:
-        marks, is_offline = model_states(visit.workspace), False
+        marks, is_offline = {name: state.word for name, state in model_states(visit.workspace).items()}, False
+        if visit.graph.sinks:
+            marks |= {name: sink.standing for name, sink in read_sink_statuses(visit.workspace).items()}
     except StreamBuildError:
         marks, is_offline = {}, True
     return visit.render("panels/graph.html", **_drawn(visit, marks) | {"is_offline": is_offline})
 
 
-def _drawn(visit: Visit, states: Mapping[str, ModelState]) -> dict[str, Any]:
+def _drawn(visit: Visit, states: Mapping[str, str]) -> dict[str, Any]:
     graph, focus, pipeline = visit.graph, visit.text("focus"), visit.text("pipeline")
     direction = visit.choice("direction", "both", "upstream", "downstream")
     everything = {**graph.sources, **graph.models}
@@ -79,7 +82,7 @@ def _drawn(visit: Visit, states: Mapping[str, ModelState]) -> dict[str, Any]:
     }
 
 
-def _label(graph: Graph, name: str, focus: str, states: Mapping[str, ModelState]) -> _Label:
+def _label(graph: Graph, name: str, focus: str, states: Mapping[str, str]) -> _Label:
     """What a node shows and links to. A first click focuses on the node, and a second opens its page."""
     if name in graph.pipelines:
         pipeline = graph.pipelines[name]
@@ -91,7 +94,9 @@ def _label(graph: Graph, name: str, focus: str, states: Mapping[str, ModelState]
             "pipeline", glyph, counted(len(members), "model"), link, _mark(members, states), tooltip
         )
     if sink := graph.sinks.get(name):
-        return _Label("sink", "sink", f"{sink.kind} sink", url("sinks", name), tooltip=sink.address)
+        return _Label(
+            "sink", "sink", f"{sink.kind} sink", url("sinks", name), _mark([name], states), sink.address
+        )
     role = "model" if name in graph.models else "source"
     link = url(f"{role}s", name) if name == focus else url("lineage", focus=name)
     if role == "source":
@@ -103,7 +108,7 @@ def _label(graph: Graph, name: str, focus: str, states: Mapping[str, ModelState]
     return _Label(role, model.kind, engine, link, _mark([name], states), model.description)
 
 
-def _mark(models: Iterable[str], states: Mapping[str, ModelState]) -> str | None:
+def _mark(models: Iterable[str], states: Mapping[str, str]) -> str | None:
     """The most urgent state that any of the models is in."""
-    words = {states[name].word for name in models if name in states}
+    words = {states[name] for name in models if name in states}
     return next((word for word in _BY_URGENCY if word in words), None)
