@@ -127,7 +127,8 @@ def read_runs(client: Client, limit: int = 50, run_id: str | None = None) -> lis
     rows = read_log(
         client,
         f"""SELECT run_id, argMin(message, number) AS command, any(actor) AS who, min(at) AS started,
-            max(at) AS latest, argMaxIf((kind, message, seconds), number, {_IS_EVENT}) AS last,
+            max(at) AS latest, argMaxIf([kind, message], number, {_IS_EVENT}) AS last,
+            argMax(seconds, number) AS took,
             groupArrayIf(message, {f"NOT ({_IS_EVENT})" if run_id else f"kind = '{_DETAILS}'"}) AS notes
         FROM {client.ddl.name(RUNS)} WHERE {f"run_id = {literal(run_id)}" if run_id else 1}
         GROUP BY run_id ORDER BY started DESC LIMIT {limit:d}""",
@@ -140,7 +141,7 @@ def read_runs(client: Client, limit: int = 50, run_id: str | None = None) -> lis
 
 
 def _summary(row: Row, is_running: bool) -> RunSummary:
-    kind, message, seconds = row["last"]
+    kind, message = row["last"]
     status: Any = _OUTCOMES.get(kind, "running" if is_running else "abandoned")
     noted = {key: value for note in row["notes"] for key, value in json.loads(note).items()}
     noted["diagnostics"] = [Diagnostic(**found) for found in noted.get("diagnostics", ())]
@@ -154,7 +155,7 @@ def _summary(row: Row, is_running: bool) -> RunSummary:
         row["who"],
         row["started"],
         status,
-        seconds if kind in _OUTCOMES else None,
+        row["took"] if kind in _OUTCOMES else None,
         message if kind == "run_failed" else None,
         row["latest"],
         RunDetails(**details),

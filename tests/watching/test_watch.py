@@ -92,6 +92,7 @@ def test_two_servers_run_each_audit_once_and_report_each_change_once(project, re
     assert SECRET not in everything and "private" not in everything
 
 
+@pytest.mark.also_on_older
 def test_only_one_of_many_takes_the_lead_and_a_silent_leader_loses_it(project, monkeypatch):
     project.execute("SELECT 1")
     leases, together = [lease.Lease() for _ in range(4)], threading.Barrier(4)
