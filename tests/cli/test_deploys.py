@@ -84,6 +84,7 @@ def test_markdown_keeps_text_as_text_and_fits_a_comment():
     assert "`--allow-history-loss`" in text and text.endswith(f"`{plan.digest}`")
 
 
+@pytest.mark.slow
 def test_a_build_queues_behind_another_run_and_then_plans(project):
     project.with_stream(adopted=True)
     lock = Lock(project.client, "20260101T000000Z_other", "build")
@@ -160,7 +161,7 @@ def test_a_hook_on_a_virtual_model_waits_for_the_promotion(project):
     assert project.json("plan", "--changed")["empty"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_shards_are_counted_together_and_each_runs_the_hooks(two_shards, tmp_path):
     with Project(tmp_path / "project", two_shards) as project:
         project.with_stream(adopted=True).configure(f"{HOOKS}\nbuild.minimum_row_ratio = 0.6")

@@ -98,6 +98,7 @@ def test_a_proxys_header_counts_only_from_the_proxy(project, serve):
     assert ui.request("GET", "/", x_user="ada", x_forwarded_for="192.0.2.1").status == 403
 
 
+@pytest.mark.slow
 def test_a_viewer_sees_no_rows_gates_hold_and_history_names_the_operator(project, guarded, serve):
     def get(path, name):
         return guarded.request("GET", path, **login(name))

@@ -12,6 +12,7 @@ TOO_WIDE = """() => [...document.querySelectorAll("body, .card:not(.scroll), #si
     .filter((box) => box.scrollWidth > box.clientWidth + 1).map((box) => box.id || box.className || "body")"""
 
 
+@pytest.mark.slow
 def test_a_button_applies_only_the_plan_for_the_fields_on_screen(project, ui, browse):
     project.with_stream(adopted=True).write("pipelines/pl__main/pipeline.toml", "[protection]")
     page = browse(ui, "/plan")

@@ -88,7 +88,7 @@ def test_no_check_passes_while_a_file_does_not_compile(project, ui):
     )
 
 
-@pytest.mark.parametrize("from_terminal", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("from_terminal", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_a_cancel_after_the_commit_point_is_told_that_it_is_too_late(built, ui, from_terminal):
     answers = []
 
@@ -105,6 +105,7 @@ def test_a_cancel_after_the_commit_point_is_told_that_it_is_too_late(built, ui, 
     built.assert_exact()
 
 
+@pytest.mark.slow
 def test_deployments_are_described_as_they_are_now_and_roll_back_without_compiling(project, ui, serve):
     def stage():
         run = project.json("build", "--auto-approve")
@@ -148,6 +149,7 @@ def test_deployments_are_described_as_they_are_now_and_roll_back_without_compili
     assert project.value("SELECT count() FROM tbl__parsed") == 10
 
 
+@pytest.mark.also_on_older
 def test_messages_are_found_as_people_ask_for_them_and_values_are_shown_whole(project, ui):
     def offsets(**filters):
         page = ui.get("/panels/sources/events/messages", **filters)
@@ -203,7 +205,7 @@ def test_messages_are_found_as_people_ask_for_them_and_values_are_shown_whole(pr
     assert "Get started" not in ui.get("/panels/overview")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_no_model_is_live_while_its_source_is_stalled_or_paused(project, ui):
     project.with_stream()
     project.edit(PARSED, '("events")', """("events") WHERE NOT throwIf(JSONHas(kafka_value, 'bad'))""")

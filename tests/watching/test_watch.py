@@ -121,6 +121,7 @@ def test_only_one_of_many_takes_the_lead_and_a_silent_leader_loses_it(project, m
     assert leader.is_held
 
 
+@pytest.mark.slow
 def test_a_dead_receiver_holds_nothing_up_and_each_hears_what_it_asked_for(project, receiver, monkeypatch):
     monkeypatch.setattr(webhooks, "RETRY_PAUSES", (0, 0))
     with (
@@ -163,7 +164,7 @@ def test_a_dead_receiver_holds_nothing_up_and_each_hears_what_it_asked_for(proje
     assert any("could not be reached (ConnectError)" in line for line in restarted.said)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_stall_a_pause_and_rejected_messages_show(project, receiver):
     project.with_stream().configure(notifying(receiver))
     project.edit(
@@ -223,7 +224,7 @@ def test_an_outage_is_reported_by_the_leader_alone_and_recovers_nothing(project,
         assert receiver.news() == [("recovered", "warehouse", "ClickHouse")]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_failed_refresh_recovers_only_once_one_has_succeeded(built, receiver):
     def refresh(mode):
         built.execute("TRUNCATE TABLE mode")
