@@ -16,9 +16,10 @@ from streambuild.executor.apply import apply, recover
 from streambuild.executor.heal import needs_healing
 from streambuild.executor.lock import read_holder, refuse_live_holder
 from streambuild.executor.run import Run as Run
-from streambuild.planner.gates import Approval
+from streambuild.planner.gates import Approval, require_open
 from streambuild.planner.layout import Layout
 from streambuild.planner.plan import Plan
+from streambuild.project.scaffold import write_new_files
 from streambuild.project.settings import Connection, Overrides
 from streambuild.project.sources import KafkaSource, PostgresSource
 from streambuild.sandbox import control
@@ -112,7 +113,10 @@ class Workspace:
     @cached_property
     def clients(self) -> list[Client]:
         """One per shard. An unreachable shard fails here, before anything is changed."""
-        return [self.connect(connection, self.database) for connection in self.connections]
+        clients = [self.connect(connection, self.database) for connection in self.connections]
+        for client in clients:
+            client.source_tables = {source.relation for source in self.compiled.sources.values()}
+        return clients
 
     @cached_property
     def first_client(self) -> Client:
@@ -186,6 +190,9 @@ class Workspace:
 
     def carry_out(self, plan: Plan, approval: Approval, run: Run) -> None:
         """Keep `run` to listen to it or to cancel it; make it with `Run(plan.run_id, plan.command)`."""
+        if plan.ways_back:
+            require_open(plan, approval)
+            write_new_files(self.root, plan.ways_back)
         if self.sandbox:
             # A consumer that starts before its topic exists waits many seconds for partitions.
             changed = (self.graph.sources.get(change.name) for change in plan.changes)

@@ -8,6 +8,7 @@ from streambuild.actions.history import outline_histories
 from streambuild.actions.proofs import with_proofs
 from streambuild.actions.schemas import with_schema_warnings
 from streambuild.actions.sinks import sink_digests, with_backlogs, with_destination_checks
+from streambuild.actions.take_over import plan_take_over, with_replaced_ddl
 from streambuild.catalog import Catalog
 from streambuild.compiler.graph import Graph
 from streambuild.errors import ProjectError
@@ -31,6 +32,8 @@ def plan_build(workspace: Workspace, request: BuildRequest, *, writing: bool = F
     catalogs = workspace.catalogs(writing=writing)
     # One clock, so that every shard replays the same window.
     catalogs = [replace(catalog, now=catalogs[0].now) for catalog in catalogs]
+    if taking_over := plan_take_over(workspace, catalogs, request):
+        return with_schema_warnings(workspace.checked(taking_over), workspace, graph.sources)
     outside = Outside(_describe_files(workspace), _postgres_digests(workspace))
     scope = choose_scope(graph, catalogs, request, outside)
     if writing and scope.already_staged:
@@ -69,7 +72,8 @@ def plan_build(workspace: Workspace, request: BuildRequest, *, writing: bool = F
     outlines = outline_histories(graph, workspace.clients, catalogs, scope, request)
     plan = build.plan_build(graph, catalogs, request, scope, outside, outlines, names.new_run_id())
     plan = with_schema_warnings(workspace.checked(plan), workspace, graph.sources)
-    return with_proofs(with_destination_checks(plan, workspace), workspace.clients)
+    plan = with_proofs(with_destination_checks(plan, workspace), workspace.clients)
+    return with_replaced_ddl(plan, graph, catalogs)
 
 
 def plan_destroy(workspace: Workspace, selectors: Sequence[str], *, writing: bool = False) -> Plan:

@@ -157,7 +157,7 @@ class _PreviewQuery:
         relation = self.layout.catalog.relations.get(source.relation)
         if relation is None:
             raise NothingLanded(source.name)
-        table = identifier(self.layout.catalog.database, relation.name)
+        table = self.layout.ddl.name(relation.name)
         if not drives:
             self.whole.add(source.name)
             return self.layout.bind_source(source, table, reader.query)

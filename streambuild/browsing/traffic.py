@@ -6,7 +6,7 @@ from streambuild.browsing.reading import Message as Message
 from streambuild.browsing.reading import read_messages, read_throughput
 from streambuild.browsing.statements import MessageFilter as MessageFilter
 from streambuild.project.sources import KafkaSource, StreamSource
-from streambuild.warehouse.inspect import read_identities
+from streambuild.warehouse.inspect import read_identities, read_table_engine
 from streambuild.workspace import Workspace
 
 PAGE_SIZE = 25
@@ -64,8 +64,8 @@ def throughput(workspace: Workspace, source: StreamSource, seconds: int) -> Thro
     A Kafka source is counted by landing time, and an adopted table by its own timestamp.
     """
     table, step = source.relation, seconds // BUCKETS
-    clients = [client for client in workspace.clients if read_identities(client, table)]
-    if not clients:
+    clients = [client for client in workspace.clients if read_table_engine(client, table)]
+    if not (clients and source.arrival_order):
         return None
     now: int = clients[0].value("SELECT toUnixTimestamp(now())")
     chart = Throughput((now // step + 1 - BUCKETS) * step, step, [0] * BUCKETS, [0] * BUCKETS)

@@ -21,7 +21,7 @@ FORMAT_VERSION = 2
 Role: TypeAlias = Literal[
     "kafka", "landing", "ingest", "retired", "gate", "stream", "tally", "lookup", "postgres",
     "model", "feed", "stable", "distributed", "deployment", "lock", "history", "work", "progress", "removals",
-    "entries", "sink", "hooks",
+    "entries", "sink", "hooks", "pipe",
 ]  # fmt: skip
 _DETAILS: Mapping[str, type[Details]] = {
     "kafka": details.ConsumerDetails,
@@ -35,6 +35,7 @@ _DETAILS: Mapping[str, type[Details]] = {
     "postgres": details.PostgresDetails,
     "feed": details.FeedDetails,
     "entries": details.EntriesDetails,
+    "pipe": details.FeedDetails,
     "stable": details.StableDetails,
     "distributed": details.DistributedDetails,
     "deployment": details.Deployment,

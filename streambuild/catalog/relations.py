@@ -20,6 +20,9 @@ class Relation:
     uuid: str = ""
     engine_full: str = ""
     select: str = ""
+    # Its CREATE statement and its comment, if StreamBuild did not make it.
+    statement: str = ""
+    comment: str = ""
     columns: tuple[Column, ...] = ()
     # Columns that are computed on reading.
     aliases: frozenset[str] = frozenset()

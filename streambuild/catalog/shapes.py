@@ -52,6 +52,19 @@ class Storage:
     # Each by its column.
     codecs: Mapping[str, str] = field(default_factory=dict)
     column_ttls: Mapping[str, str] = field(default_factory=dict)
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    materialized: Mapping[str, str] = field(default_factory=dict)
+    aliases: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def expressions(self) -> dict[str, str]:
+        """Each column that has one, to its clause, such as `DEFAULT now()`."""
+        kinds = {"DEFAULT": self.defaults, "MATERIALIZED": self.materialized, "ALIAS": self.aliases}
+        return {name: f"{kind} {sql}" for kind, given in kinds.items() for name, sql in given.items()}
+
+    def takes(self, column: str) -> bool:
+        """Whether an insert gives this column its value."""
+        return column not in self.materialized and column not in self.aliases
 
     @property
     def family(self) -> str:

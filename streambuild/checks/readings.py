@@ -47,7 +47,7 @@ class ConsumerError:
 def read_landed(client: Client, source: StreamSource, table: Relation) -> Landed:
     rows = client.ddl.name(table.name)
     seconds = source.replay_seconds("landed_at")
-    last = client.value(f"SELECT maxOrNull({seconds}) FROM {rows}")
+    last = client.value(f"SELECT maxOrNull({seconds}) FROM {rows}") if source.arrival_order else None
     if not source.readable:
         return Landed(last)
     has_several = isinstance(source, KafkaSource) and len(source.topics) > 1

@@ -117,6 +117,8 @@ def build(
     carry_out(
         workspace, planned, Approval(confirm, allow_history_loss, take_over), auto_approve, verbose=verbose
     )
+    for path in planned.ways_back if not output_format() else ():
+        say(f"The replaced objects' DDL is in {path}. To go back, run that script in ClickHouse.")
     if planned.deployment_id and not output_format():
         promote = options.command_line("deployment", "promote", planned.deployment_id)
         say(f"The virtual pipelines are staged, not live. To publish them:\n  {promote}")

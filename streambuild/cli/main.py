@@ -14,6 +14,7 @@ from streambuild.errors import Interrupted, StreamBuildError
 # The module of each command, in the order of `--help`. A module is imported only for its own commands.
 _MODULES = {
     "init": "authoring", "discover": "authoring", "compile": "authoring",
+    "import": "importing", "generate": "generating", "docs": "site",
     "plan": "builds", "build": "builds", "destroy": "builds", "refresh": "refreshes",
     "test": "quality", "audit": "quality", "verify": "quality",
     "status": "health", "doctor": "health",

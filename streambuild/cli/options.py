@@ -67,11 +67,14 @@ _PROJECT = combined(
         "--vars", metavar="JSON", callback=_parse_vars, help="Variables that override the project's."
     ),
 )
-_CONNECTION = combined(
+login_options = combined(
     click.option("--host", help="The ClickHouse host."),
     click.option("--port", type=click.IntRange(1, 65535), metavar="PORT", help="Its HTTP port."),
     click.option("--username", help="The ClickHouse user."),
     click.option("--password", help="Its password. STREAMBUILD_CLICKHOUSE_PASSWORD is safer."),
+)
+_CONNECTION = combined(
+    login_options,
     click.option("--database", help="The database to use instead of the target's."),
     click.option("--sandbox", is_flag=True, help="Use the local sandbox, and start it if needed."),
 )

@@ -21,7 +21,7 @@ Kind = TypeVar("Kind")
 class Edge:
     upstream: str
     downstream: str
-    kind: Literal["driving", "reference", "mutable", "view", "sink"]
+    kind: Literal["driving", "reference", "mutable", "view", "sink", "into"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +61,9 @@ class Model:
     history: History = "replay"
     # As the header gives it. `time_columns.py` infers one where it does not.
     time_column: str | None = None
+    # The model whose table gets its rows, and for that model, the others that fill its table.
+    into: str | None = None
+    fillers: tuple[str, ...] = ()
     # The model whose table it takes over.
     renamed_from: str | None = None
     # Both by column: its name in the old table, and the SQL over that table that kept rows get for it.
@@ -92,6 +95,11 @@ class Model:
     def key(self) -> tuple[str, ...]:
         """That of a dictionary, and empty for any other model."""
         return self.dictionary.key if self.dictionary else ()
+
+    @property
+    def inserted(self) -> list[str]:
+        """The columns that its table does not compute for itself."""
+        return [column.name for column in self.columns if not self.storage or self.storage.takes(column.name)]
 
     @property
     def backfills(self) -> dict[str, str]:
@@ -187,7 +195,8 @@ class Graph:
             for name, model in self.models.items()
             for reference in model.query.references
         )
-        return tuple(dict.fromkeys(edges))
+        fills = (Edge(name, model.into, "into") for name, model in self.models.items() if model.into)
+        return tuple(dict.fromkeys([*edges, *fills]))
 
     @property
     def sink_edges(self) -> list[Edge]:

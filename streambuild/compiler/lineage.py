@@ -102,4 +102,4 @@ def _prepared(sql: str, prefix: str) -> str:
 
 def _alias(graph: Graph, name: str) -> str:
     source = graph.sources.get(name)
-    return source.relation if source else graph.models[name].relation
+    return source.alias if source else graph.models[name].relation

@@ -8,9 +8,10 @@ from streambuild.compiler.driving import JOIN_IN_A_VIEW, OR_A_SCHEDULE
 from streambuild.compiler.graph import Model
 from streambuild.compiler.model import ModelDraft
 from streambuild.compiler.namespace import Namespace
+from streambuild.compiler.shared_tables import link_shared_tables
 from streambuild.compiler.unmerged_inputs import warn_of_counted_versions
 from streambuild.project.settings import Settings
-from streambuild.project.sources import Source
+from streambuild.project.sources import KafkaSource, Source
 from streambuild.project.sources.base import Objection
 from streambuild.sql.names import raw
 from streambuild.sql.query import Reference
@@ -22,6 +23,7 @@ def link(names: Namespace) -> dict[str, Model]:
     """Returns the models, each after its inputs and with its source filled in."""
     sources = names.project.sources
     models: dict[str, Model] = {}
+    link_shared_tables(names)
     for draft in _in_order(names.drafts):
         model = draft.model
         if model.driving:
@@ -34,6 +36,7 @@ def link(names: Namespace) -> dict[str, Model]:
     for draft in names.drafts.values():
         for reference in draft.model.query.references:
             found = names.resolve(reference, draft.file_text)
+            _check_messages(draft, reference, found)
             if isinstance(found, ModelDraft):
                 _check_boundaries(draft, reference, found.model, names.project.settings)
                 _check_kind(draft, reference, found.model, sources.get(found.model.driving or ""))
@@ -57,7 +60,7 @@ def _in_order(drafts: Mapping[str, ModelDraft]) -> list[ModelDraft]:
     """
     ordered: dict[str, ModelDraft] = {}
     for first in drafts.values():
-        stack = [(first, iter(first.model.query.references))]
+        stack = [(first, iter(_predecessors(first.model)))]
         depths = {first.model.name: 0}
         while stack:
             draft, references = stack[-1]
@@ -74,8 +77,13 @@ def _in_order(drafts: Mapping[str, ModelDraft]) -> list[ModelDraft]:
                 draft.file_text.error(message, reference.start, "Remove one of these references.")
             elif upstream := drafts.get(reference.name):
                 depths[reference.name] = len(stack)
-                stack.append((upstream, iter(upstream.model.query.references)))
+                stack.append((upstream, iter(_predecessors(upstream.model))))
     return list(ordered.values())
+
+
+def _predecessors(model: Model) -> list[Reference]:
+    """What it reads, and the models that fill its table too."""
+    return [*model.query.references, *(Reference("ref", name, None, 0, 0) for name in model.fillers)]
 
 
 def _times_offered(driving: Model | Source | None) -> set[str]:
@@ -131,6 +139,16 @@ def _check_kind(draft: ModelDraft, reference: Reference, upstream: Model, driver
         )
     if objection:
         draft.file_text.error(objection.message, reference.start, objection.hint)
+
+
+def _check_messages(draft: ModelDraft, reference: Reference, found: ModelDraft | Source | None) -> None:
+    if not (reference.with_rejected and found):
+        return
+    if not isinstance(found, KafkaSource):
+        draft.file_text.error("`messages` applies only to a Kafka source.", reference.start, "Remove it.")
+    elif any(it.name == found.name and not it.with_rejected for it in draft.model.query.references):
+        message = f"Every read of `{found.name}` in one model must have the same `messages`."
+        draft.file_text.error(message, reference.start, 'Give each of them messages="all".')
 
 
 def _check_source(draft: ModelDraft, reference: Reference, source: Source) -> None:

@@ -3,7 +3,7 @@
 from streambuild.compiler.graph import Graph, Model
 from streambuild.project.sources import Source
 from streambuild.sql import names
-from streambuild.sql.ddl import Ddl
+from streambuild.sql.ddl import Ddl, insertable
 from streambuild.sql.query import Binding, Reference
 
 
@@ -16,8 +16,10 @@ def model_ddl(graph: Graph, model: Model) -> str:
             return Binding(
                 ddl.name(graph.models[reference.name].relation), graph.models[reference.name].relation
             )
+        if reference.with_rejected:
+            return Binding(ddl.name(source.relation), source.relation, final=False)
         return Binding(
-            source.listed_rows(ddl, drives=source.name == model.driving), source.relation, final=False
+            source.listed_rows(ddl, drives=source.name == model.driving), source.alias, final=False
         )
 
     select = model.query.render(bind)
@@ -28,10 +30,13 @@ def model_ddl(graph: Graph, model: Model) -> str:
         return note + _script(ddl.create_view(entries, select), create)
     if model.storage is None:
         return note + _script(ddl.create_view(model.relation, select))
+    rows, owners = insertable(select, model.storage), [graph.models[model.into]] if model.into else []
+    pipes = (ddl.create_pipe(model.name, model.relation, owner.relation) for owner in owners)
     after = map(names.feed, graph.scheduled_inputs(model)) if model.schedule else ()
     return note + _script(
         ddl.create_table(model.relation, model.columns, model.storage, comments=model.column_descriptions),
-        ddl.create_feed(names.feed(model.name), model.relation, select, schedule=model.schedule, after=after),
+        ddl.create_feed(names.feed(model.name), model.relation, rows, schedule=model.schedule, after=after),
+        *pipes,
     )
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from streambuild.catalog import Dictionary, Schedule, Storage
 from streambuild.compiler.blocks import Block, Body, Reader
 from streambuild.compiler.columns import read_columns, read_view_columns, single_select
+from streambuild.compiler.declared_columns import select_declared, with_declared
 from streambuild.compiler.dictionaries import read_dictionary
 from streambuild.compiler.driving import DrivingPath, find_driving, follow, passed_times, refuse_table_reads
 from streambuild.compiler.file_text import Edit, FileText
@@ -20,7 +21,6 @@ from streambuild.compiler.hazards import warn_of_hazards, warn_of_outside_engine
 from streambuild.compiler.model_header import by_column, read_keys, relation_name, replay_policy
 from streambuild.compiler.storage import StorageReader
 from streambuild.compiler.time_columns import check_time_column
-from streambuild.errors import did_you_mean
 from streambuild.project.pipelines import Pipeline
 from streambuild.project.sources import Source
 from streambuild.sql.expressions import unformatted
@@ -64,11 +64,10 @@ def compile_model(
     select = single_select(body, is_streaming)
     read = read_view_columns if kind == "view" else read_columns
     columns, outputs = read(body.file_text, select) if select else ([], [])
+    all_columns = select is not None and len(columns) == len(select.outputs)
+    all_columns = all_columns and all(column.name != "*" for column in columns)
+    columns = with_declared(block, keys, columns) if all_columns else columns
     types = {column.name: column.type for column in columns}
-    all_columns = select is not None and len(columns) == len(select.outputs) and "*" not in types
-    for column in keys.get("columns", ()) if all_columns else ():
-        if column not in types:
-            block.error(("columns", column), f"`{column}` is not an output.", did_you_mean(column, types))
 
     storage, driving, path = None, None, DrivingPath()
     known = types if all_columns else None
@@ -86,13 +85,14 @@ def compile_model(
     # A scheduled model runs its whole query each time, so it has none of the hazards of a stream.
     if driving and storage and not schedule:
         refuse_table_reads(body, path)
-        if not body.file_text.errors and not block.whole.errors:
+        if not (body.file_text.errors or block.whole.errors or "into" in keys):
             warn_of_hazards(body, path, storage)
 
     times = passed_times(body, path) if driving else ()
     written = body
     if select and not body.file_text.errors:
         body = _name_outputs(body, select, outputs, reader)
+        body = select_declared(body, keys, reader) if storage and not block.whole.errors else body
     model = Model(
         name=name,
         pipeline=pipeline.name,
@@ -111,7 +111,7 @@ def compile_model(
         parameters=_read_parameters(body, kind),
         driving=driving,
         source=None,
-        fingerprint=_fingerprint(relation, list(types), body, storage, dictionary),
+        fingerprint=_fingerprint(relation, list(types), body, storage, dictionary, keys.get("into")),
         aggregates=any(level.aggregates for level in path.levels),
         passed_times=times,
         replay_anchor=keys.get("replay_anchor", "auto"),
@@ -119,7 +119,8 @@ def compile_model(
         replay_settings={**pipeline.replay_settings, **keys.get("execution_settings", {}).get("replay", {})},
         description=keys.get("description", ""),
         column_descriptions=by_column(keys, "description"),
-        history=keys.get("history", pipeline.history),
+        history="forward_only" if "into" in keys else keys.get("history", pipeline.history),
+        into=keys.get("into"),
         time_column=keys.get("time_column"),
         renamed_from=keys.get("renamed_from"),
         column_renames=by_column(keys, "renamed_from"),
@@ -171,7 +172,12 @@ def _moved_lines(expanded: FileText, authored: FileText) -> tuple[int, ...]:
 
 
 def _fingerprint(
-    relation: str, outputs: list[str], body: Body, storage: Storage | None, dictionary: Dictionary | None
+    relation: str,
+    outputs: list[str],
+    body: Body,
+    storage: Storage | None,
+    dictionary: Dictionary | None,
+    into: str | None,
 ) -> str:
     parts: list[object] = [relation, outputs, unformatted(_with_plain_references(body))]
     if dictionary:
@@ -185,6 +191,8 @@ def _fingerprint(
             "primary_key": dict(enumerate(storage.primary_key)),
             "sample_by": {0: storage.sample_by} if storage.sample_by else {},
             **{key: getattr(storage, key) for key in ("indexes", "projections", "codecs", "column_ttls")},
+            "expressions": storage.expressions,
+            "into": {0: into} if into else {},
         }
         parts += sorted(
             (key, name, _unformatted_text(text))
@@ -210,6 +218,7 @@ def _with_plain_references(body: Body) -> list[Token]:
         tokens += body.flat[position : bisect_left(body.flat, reference.start, key=_START)]
         text = repr(
             (reference.function, reference.name, reference.ref_type, reference.alias, reference.final)
+            + ("all",) * reference.with_rejected
         )
         text += _unformatted_text(reference.arguments) if reference.arguments else ""
         tokens.append(Token("word", text, reference.start, text))

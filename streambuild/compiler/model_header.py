@@ -74,9 +74,18 @@ def _audit_use(value: Any) -> Tagged:
     return Tagged(value, {}) if isinstance(value, str) else value
 
 
+def _value(value: Any) -> str:
+    return fragment(str(value) if isinstance(value, int | float) else value)
+
+
 _FOR_STORED_COLUMNS: dict[str, Rule] = {
     "renamed_from": values.text,
-    "backfill": lambda value: fragment(str(value) if isinstance(value, int | float) else value),
+    "backfill": _value,
+    "type": values.column_type,
+    "position": values.count,
+    "default": _value,
+    "materialized": _value,
+    "alias": _value,
     "codec": _codec,
     "ttl": fragment,
 }
@@ -91,6 +100,7 @@ _FOR_ANY_MODEL: dict[str, Rule] = {
     "enabled": values.flag,
 }
 _FOR_TABLES: dict[str, Rule] = {
+    "into": values.text,
     "engine": _engine,
     "order_by": one_or_more(sql_text),
     "partition_by": sql_text,

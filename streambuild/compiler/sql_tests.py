@@ -252,6 +252,8 @@ class _Test:
             sql = subquery(self._render(model.query))
         elif reference.arguments or reference.is_looked_up:
             sql = f"(SELECT * FROM {sql})"
+        elif (source := self.names.project.sources.get(name)) and not reference.with_rejected:
+            sql = source.readable_rows(sql)
         return Binding(
             sql, _alias(name, drafts, self.names.project.sources), False, model.key if model else ()
         )
@@ -276,7 +278,7 @@ def _cte(name: str) -> str:
 
 def _alias(name: str, drafts: Mapping[str, ModelDraft], sources: Mapping[str, Source]) -> str:
     if name in sources:
-        return sources[name].relation
+        return sources[name].alias
     return drafts[name].model.relation if name in drafts else raw(name)
 
 

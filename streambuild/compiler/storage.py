@@ -32,6 +32,9 @@ class StorageReader:
     types: Mapping[str, str] | None
 
     def read(self, pipeline: Pipeline) -> Storage:
+        if "into" in self.keys:
+            # Its rows only pass through, on their way to the other model's table.
+            return Storage("Null")
         engine = self.keys.get("engine", "MergeTree()")
         sorts = engine_family(engine).endswith("MergeTree")
         if sorts and not engine.endswith("()"):
@@ -55,6 +58,9 @@ class StorageReader:
             projections=self.keys.get("projections", {}),
             codecs=by_column(self.keys, "codec"),
             column_ttls=by_column(self.keys, "ttl"),
+            defaults=by_column(self.keys, "default"),
+            materialized=by_column(self.keys, "materialized"),
+            aliases=by_column(self.keys, "alias"),
         )
         self._check_design(storage)
         return storage

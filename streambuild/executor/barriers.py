@@ -27,7 +27,7 @@ def await_starting_reads(session: Session) -> None:
 def await_older_inserts(session: Session, table: str, seconds_ago: int = 0) -> None:
     """Until nothing that began writing to the table before a view was made on it is still running."""
     writers = _writers(session, table)
-    names = literal(sorted({table, *(writer["name"] for writer in writers)}))
+    names = literal(sorted({session.ddl.locate(table)[1], *(writer["name"] for writer in writers)}))
     # The server gives a view's age in whole seconds.
     older = (
         f"{IS_INSERT} AND elapsed >= {seconds_ago - 1} "
@@ -63,7 +63,7 @@ def _writers(session: Session, table: str) -> list[Row]:
             replaceAll(extract(create_table_query, ' TO ((?:`[^`]*`|[^ `])+) '), '`', '') AS target
         FROM system.tables WHERE engine = 'MaterializedView' OR notEmpty(dependencies_table)""")
     targets = {row["path"]: row["target"] for row in tables if row["engine"] == "MaterializedView"}
-    reached = {f"{session.client.database}.{table}"}
+    reached = {".".join(session.ddl.locate(table))}
     writers: list[Row] = []
     while found := [
         row

@@ -67,5 +67,5 @@ def read_parts(session: Session, table: str) -> list[tuple[str, int]]:
 
 
 def active_parts(session: Session, table: str) -> str:
-    database = literal(session.ddl.database)
-    return f"system.parts WHERE database = {database} AND table = {literal(table)} AND active"
+    database, name = map(literal, session.ddl.locate(table))
+    return f"system.parts WHERE database = {database} AND table = {name} AND active"

@@ -33,7 +33,9 @@ def check_dependents(
             if table in relations and not draft.owns(relations[table]) and _fills(draft, dependent, table):
                 draft.refuse(
                     f"{name} fills {table} too, so after a take-over each row would count twice.",
-                    "Drop that view first. The build replays the rows that arrive in between.",
+                    "To have the model take that view's place, give it the same input and "
+                    "`history forward_only`. Or drop that view first: the build replays the rows that "
+                    "arrive in between.",
                 )
         old = {table: relations[table].columns if table in relations else () for table in read}
         removed = {column.name for table in read if table not in untyped for column in old[table]}
@@ -78,8 +80,8 @@ def _describe(
     return f"DESCRIBE {subquery(select)}"
 
 
-def refuse_dependents(draft: Draft, dropped: Collection[str]) -> None:
-    for dependent, read in _dependents(draft, dropped, ()):
+def refuse_dependents(draft: Draft, dropped: Collection[str], leaving: Collection[str] = ()) -> None:
+    for dependent, read in _dependents(draft, dropped, leaving):
         draft.refuse(
             f"Dropping {', '.join(read)} would strand {dependent.database}.{dependent.name}, "
             "which is not this project's.",

@@ -74,6 +74,8 @@ def find_difference(layout: Layout, model: Model, live: Relation | None) -> Diff
         return Difference("edited", _describe_edit(built, model))
     if backfills := pending_backfills(built, model):
         return Difference("edited", f"backfill of {', '.join(backfills)}")
+    if model.into and model.name not in layout.pipes:
+        return Difference("damaged", f"its view into {model.into} is missing")
     if built.entries and not layout.catalog.has(built.entries):
         return Difference("damaged", "the view that it loads from is missing")
     damage = describe_damage(layout, live) if model.storage else None

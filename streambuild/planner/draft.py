@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import get_args
 
 from streambuild.catalog import Catalog, Mark, Relation, Role
-from streambuild.catalog.details import Deployment, Details, StreamDetails
-from streambuild.compiler.graph import Graph
+from streambuild.catalog.details import Deployment, Details, FeedDetails, StreamDetails
+from streambuild.compiler.graph import Graph, reachable
 from streambuild.errors import Diagnostic, Refused
 from streambuild.planner.guarantee import why_inexact
 from streambuild.planner.layout import Layout
@@ -168,6 +168,28 @@ class Draft:
             flows = source in self.connected or self.layout.is_flowing(source)
             if flows and not self.why_inexact(source) and (hold := self._hold_for(source)):
                 step.holds[source] = hold
+                self._hold_partners(step, source)
+
+    def _hold_partners(self, step: StepDraft, source: str) -> None:
+        """A table that several sources fill is at rest only while all of them are held."""
+        partners = reachable([source], self._partners)
+        for partner in sorted(partners):
+            flows = partner in self.connected or self.layout.is_flowing(partner)
+            if flows and (hold := self._hold_for(partner)):
+                step.holds[partner] = hold
+            step.held_with[partner] = min(partners)
+
+    @cached_property
+    def _partners(self) -> dict[str, set[str]]:
+        """Each source, to those that fill a table with it."""
+        partners: dict[str, set[str]] = {}
+        for pipe in self.layout.pipes.values():
+            ends = (pipe.details(FeedDetails).target, *pipe.details(FeedDetails).reads)
+            tables = filter(None, map(self.catalog.relations.get, ends))
+            sources = {table.built.source or "" for table in tables if table.built}
+            for source in sources:
+                partners.setdefault(source, set()).update(sources)
+        return partners
 
     def _hold_for(self, source: str) -> SourceHold | None:
         if source in self.paused:

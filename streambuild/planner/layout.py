@@ -10,8 +10,9 @@ from streambuild.compiler.graph import Graph, Model, reachable
 from streambuild.errors import StreamBuildError, did_you_mean
 from streambuild.project.sources import AdoptedSource, Source
 from streambuild.sql import landing, names
+from streambuild.sql.ddl import Ddl
 from streambuild.sql.query import Binding, Query, Reference, subquery
-from streambuild.sql.quoting import identifier, literal
+from streambuild.sql.quoting import literal
 from streambuild.sql.references import names_read, parse_query
 
 
@@ -20,6 +21,7 @@ class Layout:
         self.graph = graph
         self.catalog = catalog
         self.project = graph.settings.name
+        self.ddl = Ddl(catalog.database)
 
     @cached_property
     def deployments(self) -> dict[str, Deployment]:
@@ -68,6 +70,14 @@ class Layout:
     def feeds(self) -> dict[str, Relation]:
         """A model's table to the view that fills it."""
         return {view.details(FeedDetails).target: view for view in self.catalog.marked("feed", self.project)}
+
+    @cached_property
+    def pipes(self) -> dict[str, Relation]:
+        """A model that was built with `into`, to the view that passes its rows on."""
+        return {view.marked.name: view for view in self.catalog.marked("pipe", self.project)}
+
+    def pipes_into(self, table: str) -> list[Relation]:
+        return [view for view in self.pipes.values() if view.details(FeedDetails).target == table]
 
     def predecessor(self, model: Model) -> Relation | None:
         """What a build of the model replaces. A renamed model that keeps its relation name succeeds that."""
@@ -121,7 +131,7 @@ class Layout:
 
     def relay_generation(self, source: AdoptedSource) -> str | None:
         """Names an unbroken life of the relay. None while it is missing or no longer fits its table."""
-        stream, table = map(self.catalog.relations.get, (names.stream(source.name), source.table_name))
+        stream, table = map(self.catalog.relations.get, (names.stream(source.name), source.relation))
         if not (stream and stream.mark and table and self.catalog.has(names.feed(source.name))):
             return None
         details = stream.details(StreamDetails)
@@ -148,7 +158,7 @@ class Layout:
 
     def adopted_columns(self, source: AdoptedSource, queries: Iterable[Query] | None = None) -> list[Column]:
         """The columns that the queries may read, and those with a role. All, without queries."""
-        table = self.catalog.relations.get(source.table_name)
+        table = self.catalog.relations.get(source.relation)
         columns = list(table.columns) if table else []
         if queries is None:
             return columns
@@ -167,7 +177,8 @@ class Layout:
             columns = self.adopted_columns(source, [query] if query else None)
             rows = landing.adopted_rows(table, (column.name for column in columns), source.roles)
             return Binding(rows, source.table_name, final=False)
-        return Binding(source.readable_rows(table), source.relation, final=False)
+        reads_all = query and any(it.with_rejected and it.name == source.name for it in query.references)
+        return Binding(table if reads_all else source.readable_rows(table), source.relation, final=False)
 
     def bind_reader(self, reference: Reference, overrides: Mapping[str, str] | None = None) -> Binding:
         """For queries and audits: live tables, or `overrides` (logical name to relation), on all shards."""
@@ -226,13 +237,15 @@ class Layout:
 
     def _bind_relation(self, reference: Reference, relation: str) -> Binding:
         source, model = self.graph.sources.get(reference.name), self.graph.models.get(reference.name)
-        table = identifier(self.catalog.database, relation)
+        table = self.ddl.name(relation)
         if (cluster := self.graph.settings.cluster) and self.is_sharded(reference.name):
-            table = f"cluster({', '.join(map(literal, (cluster, self.catalog.database, relation)))})"
+            table = f"cluster({', '.join(map(literal, (cluster, *self.ddl.locate(relation))))})"
             if not reference.in_from:
                 table = f"(SELECT * FROM {table})"
         if source:
-            return self.bind_source(source, table)
+            return self.bind_source(
+                source, table, Query("*", (reference,)) if reference.with_rejected else None
+            )
         return Binding(table, model.relation if model else relation)
 
     def is_sharded(self, name: str) -> bool:

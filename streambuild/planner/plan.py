@@ -142,6 +142,8 @@ class Plan:
     basis: str = ""
     # Whatever else decides what it does, and so belongs in its digest.
     intent: tuple[object, ...] = field(default=(), repr=False)
+    # The scripts that undo a take-over, by their path in the project. They are saved before anything changes.
+    ways_back: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @property
     def is_empty(self) -> bool:
@@ -186,6 +188,7 @@ class Plan:
         return {
             **{name: getattr(self, name) for name in plain},
             "empty": self.is_empty,
+            **({"ways_back": list(self.ways_back)} if self.ways_back else {}),
             "changes": [asdict(change) for change in self.changes],
             "replays": [asdict(replay) for replay in self.replays],
             "gates": [{**asdict(gate), "flag": gate.flag} for gate in self.gates],

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from streambuild.catalog import Column, Storage
 from streambuild.planner.operations.audits import Audit
-from streambuild.planner.operations.base import Deferred, Operation, Statement
+from streambuild.planner.operations.base import Deferred, Operation, Statement, joined
 from streambuild.planner.operations.definitions import RecordDefinitions
 from streambuild.planner.operations.links import Link
 from streambuild.planner.operations.proofs import Prove
@@ -34,10 +34,13 @@ def write_protocol(
     # 2. Split each source's rows in two while none flows: a snapshot, and a tap for all that follow.
     if step.snapshotted:
         yield AwaitMutations(tuple(step.snapshotted))
-    for source, split in step.splits.items():
-        hold = step.holds.get(source)
-        yield from [hold.hold(), *split.in_hold, hold.release(is_first=True)] if hold else split.in_hold
-        yield from split.after_hold
+    for group in dict.fromkeys(step.held_with.get(source, source) for source in step.splits):
+        holds = [hold for name, hold in step.holds.items() if step.held_with.get(name, name) == group]
+        splits = [split for name, split in step.splits.items() if step.held_with.get(name, name) == group]
+        yield from (hold.hold() for hold in holds)
+        yield from (operation for split in splits for operation in split.in_hold)
+        yield from (hold.release(is_first=True) for hold in holds)
+        yield from (operation for split in splits for operation in split.after_hold)
 
     # 3. Fill the new tables from the snapshots, then from the taps, and judge them.
     yield from step.fill
@@ -74,7 +77,7 @@ def write_protocol(
     yield Meet()
 
     # 6. Switch, let the rows flow into the new tables, and drop the old ones.
-    yield Switch(tuple(step.switch))
+    yield Switch(tuple(joined(step.switch)))
     yield from (hold.release() for hold in step.holds.values())
     yield Meet()
     yield from step.after_release

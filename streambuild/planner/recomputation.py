@@ -271,6 +271,8 @@ def recomputations(
     if not isinstance(source, StreamSource):
         raise CannotJudge("PostgreSQL keeps no history to recompute it from")
     chain = list(_chain(layout, table))[::-1]
+    if shared := next((each for each in chain if layout.pipes_into(each.name)), None):
+        raise CannotJudge(f"several models fill {shared.name}")
     origin = layout.catalog.relations.get(source_table(source))
     if origin is None:
         raise CannotJudge(f"{source_table(source)} is gone")

@@ -14,6 +14,7 @@ from streambuild.planner.operations.refreshes import STOPPED, Refresh, StopRefre
 from streambuild.planner.operations.switches import Meet
 from streambuild.planner.plan import Change, Plan
 from streambuild.planner.steps import StepDraft
+from streambuild.sql.stored import handwritten_refreshes
 
 
 def plan_refresh(graph: Graph, catalogs: Sequence[Catalog], selectors: Sequence[str], run_id: str) -> Plan:
@@ -114,12 +115,19 @@ def reload_readers(
 
 def stop_refreshes(draft: Draft, table: Relation) -> list[StopRefreshes]:
     """Until the view is dropped or `start_refreshes` is sent. A heal starts it too."""
-    view = draft.layout.feeds.get(table.name)
-    if not (view and table.built and table.built.schedule):
-        return []
-    note = Statement(draft.ddl.create_view(draft.work(STOPPED, view.name), "SELECT 1"))
+    feed = draft.layout.feeds.get(table.name) if table.built and table.built.schedule else None
+    views = (
+        [feed.name]
+        if feed
+        else [view.place.name for view in handwritten_refreshes(draft.catalog, table.name)]
+    )
     return [
-        StopRefreshes(view=view.name, note=note, stop=Statement(draft.ddl.system("STOP VIEW", view.name)))
+        StopRefreshes(
+            view=view,
+            note=Statement(draft.ddl.create_view(draft.work(STOPPED, view), "SELECT 1")),
+            stop=Statement(draft.ddl.system("STOP VIEW", view)),
+        )
+        for view in views
     ]
 
 

@@ -41,10 +41,10 @@ def may_repeat(layout: Layout, source: StreamSource) -> bool:
 
 def first_whole_hour(layout: Layout, source: AdoptedSource) -> float:
     """From this hour on, an adopted table that holds a row of an hour has lost none of it."""
-    table = layout.catalog.relations[source.table_name]
+    table = layout.catalog.relations[source.relation]
     span = retention_seconds(engine_ttl(table.engine_full))
     # Dropping a partition of another kind, such as one customer's, would thin out every hour.
-    is_split_by_time = column_names(table.partition_key) <= {source.roles["_replay_timestamp"]}
+    is_split_by_time = column_names(table.partition_key) <= source.stored_times
     was_emptied = table.trimmed and not (table.has_ttl or table.partition_key)
     if (
         table.mutated

@@ -45,6 +45,8 @@ class StepDraft:
     afterwards: list[Operation] = field(default_factory=list)
     # The sources to hold for their split and for the switch.
     holds: dict[str, SourceHold] = field(default_factory=dict)
+    # Sources with the same value here fill one table, and are held at the same time.
+    held_with: dict[str, str] = field(default_factory=dict)
     # Those that are Kafka sources, with their consumer group.
     consumers: dict[str, tuple[KafkaSource, str]] = field(default_factory=dict)
     # The tables of which snapshots are taken in a hold.

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections.abc import Mapping
 from pathlib import Path
 
 from streambuild.errors import StreamBuildError
@@ -17,19 +18,28 @@ def write_starter(directory: Path) -> list[str]:
     If one of them exists already, it writes nothing. An existing `.gitignore` is the exception, and is simply
     kept.
     """
-    name = _project_name(Path(os.path.abspath(directory)).name)
+    name = project_name(directory)
     files = {
         path.relative_to(_STARTER).as_posix(): path.read_text("utf-8").replace("PROJECT_NAME", name)
         for path in _STARTER.rglob("*")
         if path.is_file()
     }
-    # Stored without its dot, since packaging leaves hidden files out.
-    ignored = files.pop("gitignore")
-    if taken := sorted(file for file in files if os.path.lexists(directory / file)):
-        message = f"{directory} already holds {', '.join(taken)}; nothing was written."
-        raise StreamBuildError(message, "Choose a new or empty directory.")
+    del files["gitignore"]
+    return write_project(directory, files)
+
+
+def write_project(directory: Path, files: Mapping[str, str]) -> list[str]:
     if not os.path.lexists(directory / ".gitignore"):
-        files[".gitignore"] = ignored
+        # Stored without its dot, since packaging leaves hidden files out.
+        files = {**files, ".gitignore": (_STARTER / "gitignore").read_text("utf-8")}
+    write_new_files(directory, files, "Choose a new or empty directory.")
+    return sorted(files)
+
+
+def write_new_files(directory: Path, files: Mapping[str, str], hint: str | None = None) -> None:
+    """Writes all of them, or none if one exists already. `hint` says what to do then."""
+    if taken := sorted(file for file in files if os.path.lexists(directory / file)):
+        raise StreamBuildError(f"{directory} already holds {', '.join(taken)}; nothing was written.", hint)
     try:
         for file in files:
             (directory / file).parent.mkdir(parents=True, exist_ok=True)
@@ -39,11 +49,11 @@ def write_starter(directory: Path) -> list[str]:
     except OSError as error:
         message = f"Cannot create {error.filename or directory}: {error.strerror}."
         raise StreamBuildError(message, "Choose a directory that you may write to.") from None
-    return sorted(files)
 
 
-def _project_name(folder: str) -> str:
+def project_name(directory: Path) -> str:
     """A project name made from the folder's name. It is also valid as a database's name, without quotes."""
+    folder = Path(os.path.abspath(directory)).name
     unaccented = unicodedata.normalize("NFKD", folder).encode("ascii", "ignore").decode()
     name = re.sub(r"[^a-z0-9]+", "_", unaccented.lower())[:60].strip("_") or "project"
     return f"project_{name}" if name[0].isdigit() or name in _SERVER_DATABASES else name

@@ -43,6 +43,8 @@ def undeclared(table: Relation, *storages: Storage | None) -> list[str]:
             ("projection", storage.projections),
             ("codec of", storage.codecs),
             ("TTL of", storage.column_ttls),
+            ("default of", storage.defaults),
+            ("expression of", {**storage.materialized, **storage.aliases}),
         )
         for addition in (f"the {sort} `{name}`" for name in names)
     }

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from streambuild.catalog import Column, Dictionary, Mark, Relation, Schedule, Storage
+from streambuild.sql import names
 from streambuild.sql.column_types import without_low_cardinality
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import Scalar, identifier, literal
@@ -11,8 +12,8 @@ from streambuild.sql.secrets import LOGIN, Reveal, hidden
 from streambuild.sql.snapshots import snapshot_engine
 
 
-def column_list(names: Iterable[str]) -> str:
-    return ", ".join(map(identifier, names))
+def column_list(columns: Iterable[str]) -> str:
+    return ", ".join(map(identifier, columns))
 
 
 def structure(columns: Iterable[Column], separator: str = ", ") -> str:
@@ -29,6 +30,12 @@ def empty_select(columns: Iterable[Column]) -> str:
     return f"(SELECT * FROM null({literal(structure(columns))}))"
 
 
+def insertable(select: str, storage: Storage | None) -> str:
+    """A model's rows, without the columns that its table computes for itself."""
+    computed = [*storage.materialized, *storage.aliases] if storage else []
+    return f"SELECT * EXCEPT ({column_list(computed)}) FROM {subquery(select)}" if computed else select
+
+
 def table_body(
     columns: Iterable[Column],
     storage: Storage,
@@ -41,18 +48,19 @@ def table_body(
 
 def storage_lines(storage: Storage) -> list[str]:
     """All that a storage says, for people to compare."""
-    columns = dict.fromkeys([*storage.codecs, *storage.column_ttls])
+    columns = dict.fromkeys([*storage.expressions, *storage.codecs, *storage.column_ttls])
     of_columns = (_column(Column(name, ""), storage, {}) for name in columns)
     return [*of_columns, *_entries(storage), *f"ENGINE = {engine_clauses(storage)}".splitlines()]
 
 
 def _column(column: Column, storage: Storage, comments: Mapping[str, str]) -> str:
     name = column.name
-    if not (comments or storage.codecs or storage.column_ttls):
+    if not (comments or storage.codecs or storage.column_ttls or storage.defaults) and storage.takes(name):
         return f"{identifier(name)} {column.type}"
     clauses = (
         identifier(name),
         column.type,
+        storage.expressions.get(name, ""),
         f"COMMENT {literal(comments[name])}" if name in comments else "",
         f"CODEC({storage.codecs[name]})" if name in storage.codecs else "",
         f"TTL {storage.column_ttls[name]}" if name in storage.column_ttls else "",
@@ -109,7 +117,11 @@ class Ddl:
     replicated: bool = False
 
     def name(self, relation: str) -> str:
-        return identifier(self.database, relation)
+        return identifier(*self.locate(relation))
+
+    def locate(self, relation: str) -> tuple[str, str]:
+        """The database and the table that a relation's name stands for."""
+        return names.split_elsewhere(relation) or (self.database, relation)
 
     def create_table(
         self,
@@ -160,6 +172,10 @@ class Ddl:
         head = f"CREATE MATERIALIZED VIEW IF NOT EXISTS {self.name(name)}\n{flow}"
         return f"{head}\nAS {subquery(select)}{_comment(mark)}"
 
+    def create_pipe(self, model: str, table: str, target: str, mark: Mark | None = None) -> str:
+        """Passes the rows of a model with `into` on to the other model's table."""
+        return self.create_feed(names.pipe(model), target, f"SELECT * FROM {self.name(table)}", mark)
+
     def create_view(self, name: str, select: str, mark: Mark | None = None) -> str:
         return f"CREATE OR REPLACE VIEW {self.name(name)}\nAS {subquery(select)}{_comment(mark)}"
 
@@ -206,8 +222,8 @@ class Ddl:
     def rename(self, old: str, new: str) -> str:
         return f"RENAME TABLE {self.name(old)} TO {self.name(new)}"
 
-    def drop(self, *names: str) -> str:
-        return f"DROP TABLE IF EXISTS {', '.join(map(self.name, names))} SYNC"
+    def drop(self, *relations: str) -> str:
+        return f"DROP TABLE IF EXISTS {', '.join(map(self.name, relations))} SYNC"
 
     def attach(self, name: str) -> str:
         return f"ATTACH TABLE IF NOT EXISTS {self.name(name)}"

@@ -19,7 +19,9 @@ def same_query(old: Query, new: Query, old_names: Mapping[str, str]) -> bool:
 
     def spelling(query: Query, names: Mapping[str, str]) -> str:
         def bind(read: Reference) -> Binding:
-            return Binding(literal(f"{names.get(read.name, read.name)} {read.ref_type}"), "input")
+            return Binding(
+                literal(f"{names.get(read.name, read.name)} {read.ref_type} {read.with_rejected}"), "input"
+            )
 
         return unformatted(tokenize(query.render(bind)))
 

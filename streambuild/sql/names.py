@@ -1,6 +1,7 @@
 """The names of the relations that StreamBuild creates."""
 
 import hashlib
+import re
 import secrets
 import time
 
@@ -33,6 +34,21 @@ def raw(source: str) -> str:
 def feed(name: str, deployment: str | None = None) -> str:
     """The materialized view that fills a landing table, a stream or a model."""
     return staged(f"mv__{name}", deployment)
+
+
+def pipe(model: str) -> str:
+    """The materialized view that passes a model's rows into another model's table."""
+    return f"_streambuild_pipe__{model}"
+
+
+def elsewhere(database: str, table: str) -> str:
+    """The name under which a catalog lists an adopted table of another database."""
+    return f"`{database}`.`{table}`"
+
+
+def split_elsewhere(relation: str) -> tuple[str, str] | None:
+    found = relation.startswith("`") and re.fullmatch(r"`([^`]+)`\.`([^`]+)`", relation)
+    return (found[1], found[2]) if found else None
 
 
 def stream(source: str) -> str:

@@ -29,6 +29,8 @@ class Reference:
     arguments: str = ""
     # It names the dictionary of a call such as `dictGet`.
     is_looked_up: bool = False
+    # `messages="all"`: it also reads the messages of a Kafka source that were set aside.
+    with_rejected: bool = False
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ def query_of(text: str, tokens: list[Token]) -> Query:
 def _reference(text: str, tokens: Sequence[Token], index: int) -> Reference:
     call = tokens[index]
     function = _FUNCTIONS[call.key]
-    name, ref_type, last = _arguments(tokens, index)
+    name, ref_type, with_rejected, last = _arguments(tokens, index)
     if _is_looked_up(tokens, index):
         return Reference(
             function,
@@ -66,7 +66,18 @@ def _reference(text: str, tokens: Sequence[Token], index: int) -> Reference:
             alias, last = tokens[at].text, at
     final = in_from and key_at(tokens, last + 1) == "FINAL"
     end = tokens[last + final].end
-    return Reference(function, name, ref_type, call.start, end, alias, final, in_from, arguments)
+    return Reference(
+        function,
+        name,
+        ref_type,
+        call.start,
+        end,
+        alias,
+        final,
+        in_from,
+        arguments,
+        with_rejected=with_rejected,
+    )
 
 
 def _is_looked_up(tokens: Sequence[Token], index: int) -> bool:
@@ -91,8 +102,8 @@ def _closer(tokens: Sequence[Token], opener: int) -> int:
     raise SqlSyntaxError("This `(` is never closed.", tokens[opener].start)
 
 
-def _arguments(tokens: Sequence[Token], index: int) -> tuple[str, RefType | None, int]:
-    """The call's name argument, its `ref_type`, and the index of its closing bracket."""
+def _arguments(tokens: Sequence[Token], index: int) -> tuple[str, RefType | None, bool, int]:
+    """The name, the `ref_type`, whether it reads all messages, and the index of the closing bracket."""
     call = tokens[index]
     usage = f'Write {call.text}("name") or {call.text}("name", ref_type="reference").'
     at = index + 2
@@ -108,10 +119,15 @@ def _arguments(tokens: Sequence[Token], index: int) -> tuple[str, RefType | None
         if ref_type is None:
             hint = did_you_mean(written, _REF_TYPES) or 'Write "reference" or "mutable".'
             raise SqlSyntaxError(f"Unknown ref_type `{written}`.", tokens[at].start, hint)
+    with_rejected = [key_at(tokens, at + step) for step in (1, 2, 3)] == [",", "MESSAGES", "="]
+    if with_rejected and unquote(key_at(tokens, at := at + 4)) != "all":
+        raise SqlSyntaxError(
+            '`messages` can only be "all".', call.start, "Leave it out for the readable ones."
+        )
     at += 1 + (key_at(tokens, at + 1) == ",")
     if key_at(tokens, at) != ")":
         raise SqlSyntaxError(f"{call.text} takes a name and an optional ref_type.", call.start, usage)
-    return name, ref_type, at
+    return name, ref_type, with_rejected, at
 
 
 def _stands_for_a_table(tokens: Sequence[Token], index: int) -> bool:

@@ -42,6 +42,8 @@ _WRITING: Settings = {
     "deduplicate_insert": "disable",
     "deduplicate_insert_select": "disable",
     "insert_null_as_default": 0,
+    # A kept row keeps its value in a MATERIALIZED column, which may have come from `now()`.
+    "insert_allow_materialized_columns": 1,
     "max_partitions_per_insert_block": 0,
     # A plan checks dependents and sizes beforehand, so the server must not refuse halfway through a run.
     "check_table_dependencies": 0,
@@ -98,6 +100,8 @@ class Client:
         self.ddl = Ddl(database)
         # Where the database has replicas: the name under which the server lists them.
         self.replica_cluster: str | None = None
+        # The sources' tables. Its catalog includes those that are in other databases.
+        self.source_tables: set[str] = set()
         self._secrets: dict[str, str] = {}
         progress = {name: connection.settings.get(name, usual) for name, usual in _PROGRESS.items()}
         self._own = {**_ALWAYS, **progress}

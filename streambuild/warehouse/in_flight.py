@@ -18,7 +18,7 @@ _STRANGER_SECONDS = 5
 
 def await_rows_in_flight(client: Client, source: StreamSource) -> None:
     """Waits until every row that is in one of the source's tables now has reached all the others."""
-    names_it = f"position(query, {literal(source.relation)}) > 0"
+    names_it = f"position(query, {literal(source.alias)}) > 0"
     if isinstance(source, KafkaSource):
         consumers = f"database = {literal(client.database)} AND table = {literal(names.kafka(source.name))}"
         inserts = [(names_it, PATIENCE_SECONDS)]

@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from streambuild.catalog import WORK_PREFIX, Catalog, Column, Dependent, Mark, Relation
+from streambuild.catalog.details import StreamDetails
 from streambuild.sql import additions, removal
-from streambuild.sql.names import RUN_ID, fits
+from streambuild.sql.names import RUN_ID, elsewhere, fits, split_elsewhere
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.client import READ_ONLY, Client, Row, ServerError
@@ -52,12 +53,12 @@ def read_catalog(
         free_bytes=facts.get("free_bytes"),
     )
     if engine is None:
-        return catalog
+        return replace(catalog, relations=_read_elsewhere(client, {}))
     client.enter_database(engine)
-    relations = _with_conditions(client, (read or read_relations)(client))
+    relations = _with_conditions(client, (read or read_relations)(client), client.database)
     return replace(
         catalog,
-        relations=relations,
+        relations=relations | _read_elsewhere(client, relations),
         detached=read_detached(client),
         dependents=_read_dependents(client, relations) if for_planning else (),
     )
@@ -65,13 +66,26 @@ def read_catalog(
 
 def read_inventory(client: Client) -> Catalog:
     """A catalog with only the relations and their marks, which is all that a run needs once it has a plan."""
+    relations = read_relations(client)
     return Catalog(
         database=client.database,
         version=client.version,
         now=0,
-        relations=read_relations(client),
+        relations=relations | _read_elsewhere(client, relations),
         detached=read_detached(client),
     )
+
+
+def _read_elsewhere(client: Client, relations: dict[str, Relation]) -> dict[str, Relation]:
+    """The tables of other databases that the project adopts, or that a live relay reads."""
+    relayed = (relation.details(StreamDetails).table_name for relation in relations.values())
+    found = {}
+    for database, table in filter(None, map(split_elsewhere, {*client.source_tables, *relayed})):
+        read = read_relations(client, [table], database=database)
+        for relation in _with_conditions(client, read, database).values():
+            name = elsewhere(database, table)
+            found[name] = replace(relation, name=name, mark=None)
+    return found
 
 
 def _own_drop_limit(client: Client, servers: int) -> int:
@@ -112,32 +126,37 @@ def read_database_engine(client: Client) -> str | None:
 
 
 def read_output_types(client: Client, sql: str) -> dict[str, str]:
-    rows = client.rows(f"DESCRIBE (SELECT * FROM {subquery(sql)})", READ_ONLY)
+    return dict(read_output_columns(client, f"SELECT * FROM {subquery(sql)}"))
+
+
+def read_output_columns(client: Client, sql: str) -> list[tuple[str, str]]:
+    """The name and type of each output, in order."""
+    rows = client.rows(f"DESCRIBE {subquery(sql)}", READ_ONLY)
     # A long type comes on several lines.
-    return {row["name"]: re.sub(r"\n *", "", row["type"]) for row in rows}
+    return [(row["name"], re.sub(r"\n *", "", row["type"].replace(",\n", ", \n"))) for row in rows]
 
 
 def read_table_engine(client: Client, table: str) -> str | None:
-    where = f"database = {literal(client.database)} AND name = {literal(table)}"
+    where = "database = {} AND name = {}".format(*map(literal, client.ddl.locate(table)))
     engine: str | None = client.value(f"SELECT engine FROM system.tables WHERE {where}")
     return engine
 
 
 def read_relations(
-    client: Client, names: Collection[str] | None = None, prefix: str = ""
+    client: Client, names: Collection[str] | None = None, prefix: str = "", database: str | None = None
 ) -> dict[str, Relation]:
     def scope(column: str) -> str:
         chosen = f"has({literal(list(names))}, {column})" if names is not None else "1"
-        return (
-            f"database = {literal(client.database)} AND startsWith({column}, {literal(prefix)}) AND {chosen}"
-        )
+        here = literal(database or client.database)
+        return f"database = {here} AND startsWith({column}, {literal(prefix)}) AND {chosen}"
 
     tables = client.rows(f"""
         SELECT name, engine, toString(uuid) AS uuid, engine_full, as_select AS `select`, partition_key,
             sorting_key, primary_key, storage_policy, total_rows AS rows, ifNull(total_bytes, 0) AS bytes,
             dateDiff('second', metadata_modification_time, now()) AS age, comment,
             if(endsWith(engine, 'MergeTree') AND match(create_table_query, {literal(additions.PATTERN)}),
-                create_table_query, '') AS definition
+                create_table_query, '') AS definition,
+            if({IS_MARKED}, '', create_table_query) AS statement
         FROM system.tables WHERE {scope("name")} AND NOT {IS_REFRESH_COPY} ORDER BY name""")
     # Arrays, since some servers write a tuple as an object.
     described = client.rows(f"""
@@ -148,10 +167,11 @@ def read_relations(
     relations = {}
     for row in tables:
         listed = columns.get(row["name"], ())
-        mark = Mark.parse(row.pop("comment"), f"{client.database}.{row['name']}")
+        mark = Mark.parse(comment := row.pop("comment"), f"{client.database}.{row['name']}")
         relations[row["name"]] = Relation(
             mark=mark if mark and fits(mark, row["name"]) else None,
             columns=tuple(Column(name, type_) for name, type_, _ in listed),
+            comment="" if mark else comment,
             aliases=frozenset(name for name, _, kind in listed if kind == "ALIAS"),
             additions=tuple(additions.additions(row.pop("definition"))),
             **row,
@@ -191,8 +211,8 @@ def read_identities(client: Client, only: str | None = None) -> dict[str, str]:
     return read_detached(client, only) | {row["name"]: row["id"] for row in rows}
 
 
-def _with_conditions(client: Client, relations: dict[str, Relation]) -> dict[str, Relation]:
-    here = f"database = {literal(client.database)}"
+def _with_conditions(client: Client, relations: dict[str, Relation], database: str) -> dict[str, Relation]:
+    here = f"database = {literal(database)}"
     conditions = {
         "mutated": f"""system.mutations WHERE {here} AND match(command, '^[(]?(DELETE|UPDATE)')
             AND NOT position(command, {literal(removal.TAG)})""",

@@ -21,8 +21,8 @@ from tests.harness.waiting import wait_until
 REGISTRY = "http://localhost:8081"
 
 
-def run(line):
-    name, *arguments = shlex.split(line, comments=True)
+def run(line, *more):
+    name, *arguments = [*shlex.split(line, comments=True), *more]
     assert name == "streambuild"
     result = CliRunner().invoke(program, arguments, input="y\n", catch_exceptions=False)
     assert result.exit_code == int(line.endswith("# exits with 1")), f"{line}\n{result.output}"
@@ -55,9 +55,13 @@ def use_shared_servers(project):
     project.create_topic(project.topic)
 
 
-# After a `source update` or a seek, the sandbox's broker makes the consumer wait for ten seconds.
+# After a `source update`, a seek or a take-over, the sandbox's broker makes the consumer wait ten seconds.
 PAGES = [
-    pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * (page.stem in ("avro", "skip-a-bad-stretch")))
+    pytest.param(
+        page,
+        id=page.stem,
+        marks=[pytest.mark.slow] * (page.stem in ("avro", "skip-a-bad-stretch", "move-an-installation")),
+    )
     for page in sorted((DOCS / "how-to").glob("*.md"))
 ]
 
@@ -65,7 +69,7 @@ PAGES = [
 @pytest.mark.parametrize("page", PAGES)
 def test_the_page_runs_as_written(page, project, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = code_blocks(page)
+    blocks, is_imported = code_blocks(page), False
     assert any(language == "text" for language, _, _ in blocks)
     if any(REGISTRY in text for _, _, text in blocks) and not project.servers.registry:
         pytest.skip("These servers have no schema registry.")
@@ -80,7 +84,15 @@ def test_the_page_runs_as_written(page, project, tmp_path, monkeypatch):
                 if line.startswith("cd "):
                     os.chdir(line.removeprefix("cd "))
                     project.root = Path.cwd()
-                    use_shared_servers(project)
+                    if not is_imported:
+                        use_shared_servers(project)
+                elif line.startswith("streambuild import"):
+                    connection, is_imported = project.servers.connections[0], True
+                    monkeypatch.setenv("STREAMBUILD_CLICKHOUSE_PASSWORD", connection.password)
+                    login = ("--host", connection.host, "--port", str(connection.port))
+                    printed = run(
+                        line, *login, "--username", connection.username, "--database", project.database
+                    )
                 elif line.startswith("rm "):
                     for path in line.split()[1:]:
                         os.remove(path)
@@ -89,7 +101,10 @@ def test_the_page_runs_as_written(page, project, tmp_path, monkeypatch):
                 else:
                     printed = run(line)
         elif language == "sql":
-            project.execute(text.replace(" shop.", " "))
+            for topic in re.findall(r"kafka_topic_list = '(.*?)'", text):
+                project.create_topic(topic)
+            for sql in filter(str.strip, text.replace("localhost:9092", project.servers.broker).split(";\n")):
+                project.execute(sql.replace(" shop.", " "))
         else:
             assert language == "text"
             expect(text, line, printed)

@@ -196,7 +196,7 @@ def test_a_postgres_source(folder):
         (KAFKA | {"settings": {"a": [1]}}, "a number or a boolean"),
         (adopted() | {"ttl": "a"}, "does not apply to a `stream_table`"),
         (adopted() | {"table_name": "db.theirs"}, "bare table name"),
-        (adopted("landed_at", {}), "`offsets`, `timestamp` or `cursor`"),
+        (adopted("landed_at", {}), "`offsets`, `timestamp`, `cursor` or `none`"),
         (without(adopted(), "name"), "needs `name`"),
         (FILE | {"path": "b.csv"}, "names no file"),
         (FILE | {"path": "streambuild_project.toml"}, "unknown format"),

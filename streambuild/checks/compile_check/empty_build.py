@@ -8,7 +8,7 @@ from streambuild.catalog import Storage, are_typed
 from streambuild.compiler.graph import Model
 from streambuild.errors import Diagnostic, did_you_mean
 from streambuild.sql import names
-from streambuild.sql.ddl import temporary_table
+from streambuild.sql.ddl import insertable, temporary_table
 from streambuild.sql.engines import keeps_rows_inside
 from streambuild.sql.lexer import flatten, key_at, nest, tokenize, words
 from streambuild.sql.parameters import CERTAIN_ERRORS, with_made_up_arguments
@@ -73,7 +73,9 @@ class EmptyBuild:
         if not errors and model.storage:
             if not has_table or model.schedule:
                 return self.check_types(model)
-            create = self.ddl.create_feed(names.feed(model.name), model.relation, select)
+            create = self.ddl.create_feed(
+                names.feed(model.name), model.relation, insertable(select, model.storage)
+            )
             errors += filter(None, [self.attempt(create)])
         return [_in_query(model, error) for error in errors]
 

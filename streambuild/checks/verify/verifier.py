@@ -203,8 +203,9 @@ class Verifier:
 
     def _shape(self, how: Recomputation) -> Shape:
         query = how.queries[-1]
+        ignored = query.unrepeatable | how.table.aliases
         if not query.aggregates:
-            return shape_of(how.table, how.storage, query.unrepeatable, lambda _column, _function: True)
+            return shape_of(how.table, how.storage, ignored, lambda _column, _function: True)
         sums = {
             column.name: column.type
             for column in how.table.columns
@@ -220,7 +221,7 @@ class Verifier:
         return shape_of(
             how.table,
             how.storage,
-            query.unrepeatable,
+            ignored,
             lambda column, function: query.combining.get(column) == function and column not in rounded,
         )
 

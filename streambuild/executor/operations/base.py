@@ -24,4 +24,4 @@ def send(statement: Statement, run: StepRun) -> None:
         if statement.may_fail:
             run.session.execute_or_warn(sql)
         else:
-            run.session.execute(sql, slow=statement.slow)
+            run.session.execute(sql, statement.settings, slow=statement.slow)

@@ -9,7 +9,6 @@ from streambuild.executor.operations.base import perform
 from streambuild.executor.step_run import StepRun
 from streambuild.planner.difference import seal
 from streambuild.planner.operations.definitions import RecordDefinitions
-from streambuild.sql import names
 from streambuild.sql.quoting import identifier, literal
 from streambuild.sql.times import first_moment, seconds_of, within
 from streambuild.warehouse.inspect import read_relations
@@ -18,7 +17,7 @@ from streambuild.warehouse.inspect import read_relations
 @perform.register
 def record_definitions(operation: RecordDefinitions, run: StepRun) -> None:
     client = run.client
-    work = read_relations(client, prefix=names.work_prefix(run.session.run.id))
+    work = read_relations(client, [name for each in operation.shadows for name in (each.table, each.view)])
     for shadow in operation.shadows:
         table, view = work.get(shadow.table), work.get(shadow.view)
         if not (table and view):

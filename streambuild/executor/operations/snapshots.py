@@ -116,11 +116,12 @@ def attach_parts(run: StepRun, table: str, attach: Statement | Deferred) -> None
 
 
 def _mutations(run: StepRun, tables: tuple[str, ...]) -> list[Row]:
+    places = ", ".join("({}, {})".format(*map(literal, run.ddl.locate(table))) for table in tables)
     try:
         return run.session.rows(f"""
             SELECT table, mutation_id AS id, command, is_done, parts_to_do, latest_fail_reason AS failure
             FROM system.mutations
-            WHERE database = {literal(run.ddl.database)} AND table IN ({", ".join(map(literal, tables))})""")
+            WHERE (database, table) IN ({places})""")
     except ServerError as error:
         if error.name != "ACCESS_DENIED":
             raise

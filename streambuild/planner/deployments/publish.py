@@ -22,6 +22,7 @@ from streambuild.planner.sinks.captures import follow_deployment
 from streambuild.planner.steps import StepDraft
 from streambuild.planner.upkeep.removal import drop_models, fronts_of
 from streambuild.sql import names
+from streambuild.sql.ddl import column_list
 from streambuild.sql.parameters import passed_on
 
 _RESTAGE = "Run `streambuild build` to stage it anew."
@@ -167,7 +168,10 @@ def stable_select(draft: Draft, table: Relation) -> str:
     # FINAL on a view is ignored without a word, so the view applies it for its readers.
     storage = table.definition.storage
     rows = draft.ddl.name(table.name) + passed_on(table.definition.query)
-    return f"SELECT * FROM {rows}{' FINAL' if storage and storage.collapses else ''}"
+    # A star leaves out the columns that a table computes.
+    has_computed = storage and (storage.materialized or storage.aliases)
+    columns = column_list(column.name for column in table.definition.columns) if has_computed else "*"
+    return f"SELECT {columns} FROM {rows}{' FINAL' if storage and storage.collapses else ''}"
 
 
 def _stable_front(draft: Draft, work: str, table: Relation, mark: Mark) -> list[Statement]:

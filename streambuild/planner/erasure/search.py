@@ -191,4 +191,4 @@ class Search:
         return next((column.type for column in table.columns if column.name == self.person.identifier), None)
 
     def _name(self, table: Relation) -> str:
-        return identifier(self.layout.catalog.database, table.name)
+        return self.layout.ddl.name(table.name)

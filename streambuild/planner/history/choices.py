@@ -54,19 +54,28 @@ def choose_histories(
         if request.end_time and history != "keep" and model.is_streaming and tables:
             hint = "Add --keep-history, which keeps the rows from that time on."
             refusals.append(Diagnostic(f"With --end-time, `{name}` would lose its newer rows.", hint=hint))
+        if history == "keep" and model.fillers and tables:
+            message = f"Several models fill `{name}`, so no part of it can be recomputed alone."
+            refusals.append(Diagnostic(message, model.file, hint="Use --forward-only or --full-refresh."))
         may_stay = not (is_edited or request.full_refresh or request.start_time or request.end_time) and (
             name not in forced or any(_is_on_the_move(graph, model, table) for _, table in tables)
         )
         if model.storage and tables:
             obstacle = next(filter(None, (_obstacle(model, table) for _, table in tables)), None)
-        if obstacle and obstacle.hint and history != "replay":
-            message = f"The rows of `{name}` cannot be kept, because {obstacle.message}."
-            refusals.append(Diagnostic(message, model.file, hint=obstacle.hint))
+        if model.into and not any(layout.table_to_keep(graph.models[model.into]) for layout in layouts):
+            history = "replay"
+        elif history == "forward_only" and all(_passes_rows_on(model, table) for _, table in tables):
+            obstacle = None
+        if obstacle and obstacle.hint and history == "keep":
+            refusals.append(_unkeepable(model, obstacle))
+        # Such a model may still go on with its table. `refuse_unkeepable` sees to the rest.
+        may_idle = history == "forward_only" and obstacle and obstacle.hint
         choices[name] = Choice(
             "replay"
-            if obstacle or not tables
+            if (obstacle and not may_idle) or not tables
             else "as_is"
             if may_stay
+            and not obstacle
             and all(choice.keeps_all for choice in inputs)
             and all(_stores_same_rows(layout, model, table) for layout, table in tables)
             else history,
@@ -78,6 +87,26 @@ def choose_histories(
     if refusals:
         raise Refused(refusals)
     return choices
+
+
+def refuse_unkeepable(graph: Graph, choices: Mapping[str, Choice], idle: Collection[str]) -> None:
+    refusals = [
+        _unkeepable(graph.models[name], choice.obstacle)
+        for name, choice in choices.items()
+        if choice.obstacle and choice.keeps_all and name not in idle
+    ]
+    if refusals:
+        raise Refused(refusals)
+
+
+def _unkeepable(model: Model, obstacle: Diagnostic) -> Diagnostic:
+    message = f"The rows of `{model.name}` cannot be kept, because {obstacle.message}."
+    return Diagnostic(message, model.file, hint=obstacle.hint)
+
+
+def _passes_rows_on(model: Model, table: Relation) -> bool:
+    """A Null table has no rows to keep, and forward-only it needs no replay either."""
+    return bool(model.storage and model.storage.family == table.engine == "Null")
 
 
 def idle_models(

@@ -15,6 +15,8 @@ from streambuild.sql.quoting import unquote
 
 def check_kept_rows(draft: Draft, model: Model, old: Relation, division: Division) -> None:
     assert model.storage
+    if old.engine == "Null":
+        return
     _refuse_impossible(draft, model, old)
     values, types = old_values(model, old), {column.name: column.type for column in model.columns}
     before = {column.name: column.type for column in (old.built or old).columns}
@@ -23,7 +25,7 @@ def check_kept_rows(draft: Draft, model: Model, old: Relation, division: Divisio
     if dropped := [c.name for c in old.columns if c.name not in read and c.name not in old.aliases]:
         hint = " If one has only a new name, give that column a `renamed_from`." * (len(values) < len(types))
         say(f"The kept rows of {model.name} lose their values in {', '.join(dropped)}.{hint}")
-    if empty := [name for name in types if name not in values]:
+    if empty := [name for name in types if name not in values and name not in model.storage.expressions]:
         draft.notes.append(
             f"The kept rows of {model.name} get their type's default in {', '.join(empty)}. "
             "A `backfill` would give them values."
@@ -55,7 +57,10 @@ def _refuse_impossible(draft: Draft, model: Model, old: Relation) -> None:
                 model.file,
             )
     ttls = ", ".join([model.storage.ttl or "", *model.storage.column_ttls.values()])
-    if empty := column_names(ttls) & {column.name for column in model.columns} - values.keys():
+    if empty := column_names(ttls) & {column.name for column in model.columns} - {
+        *values,
+        *model.storage.expressions,
+    }:
         draft.refuse(
             f"A TTL of `{model.name}` reads the new column `{min(empty)}`, whose default would expire the "
             "kept rows.",

@@ -29,7 +29,8 @@ class Division:
 def old_values(model: Model, old: Relation) -> dict[str, str]:
     """For each column that kept rows have a value for: SQL for that value, over the old table."""
     names = {column.name for column in old.columns}
-    shared = {column.name: identifier(column.name) for column in model.columns if column.name in names}
+    kept = names - (model.storage.aliases.keys() if model.storage else set())
+    shared = {column.name: identifier(column.name) for column in model.columns if column.name in kept}
     pending = pending_backfills(old.built, model) if old.built else model.backfills
     # A table that has only the new name has had its rename.
     done = {new for new, former in model.column_renames.items() if new in names and former not in names}

@@ -151,7 +151,8 @@ class Keeping:
 
     def _additions(self) -> Iterator[str]:
         old, new = self._old_storage, self.storage
-        yield from (f"ADD COLUMN {structure([c])}" for c in self.model.columns if c.name not in self.values)
+        present = {*self.values, *new.aliases}
+        yield from (f"ADD COLUMN {structure([c])}" for c in self.model.columns if c.name not in present)
         yield from (
             f"ADD {index_entry(*entry)}" for entry in new.indexes.items() if entry[0] not in old.indexes
         )
@@ -186,10 +187,13 @@ def can_link(layout: Layout, model: Model, table: Relation) -> bool:
         return storage.engine.startswith(storage.family), storage.primary_key, storage.sample_by, settings
 
     added = {change.name for change in column_changes(built.columns, model.columns)}
-    unchanged = {column.name: identifier(column.name) for column in model.columns if column.name not in added}
+    stored = (column.name for column in model.columns if column.name not in new.aliases)
+    unchanged = {name: identifier(name) for name in stored if name not in added}
     return (
         has_same_keys(old, new)
         and fixed(old) == fixed(new)
+        # A part may lack a column, and is then read through the column's expression.
+        and old.expressions == new.expressions
         and not loses_columns(built.columns, model.columns)
         and old_values(model, table) == unchanged
         and old.indexes.items() <= new.indexes.items()

@@ -1,7 +1,7 @@
 """What every operation has, and the simplest one: a statement."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from streambuild.sql.secrets import Reveal, hidden
@@ -26,6 +26,9 @@ class Statement(Operation):
     may_fail: bool = False
     # Writes it again with the secrets that `sql` hides.
     with_secrets: Callable[[Reveal], str] | None = None
+    # In a switch: send it and the next as one statement. A journal repeats them one by one.
+    with_next: bool = False
+    settings: Mapping[str, int] | None = None
 
     @classmethod
     def secret(cls, write: Callable[[Reveal], str], file: str | None = None) -> "Statement":
@@ -60,3 +63,14 @@ def comment(text: str) -> str:
 def script_of(operations: Iterable[Operation]) -> Iterator[str]:
     for operation in operations:
         yield from operation.script()
+
+
+def joined(statements: Iterable[Statement]) -> Iterator[Statement]:
+    """With one thread, the server runs the parts of a PARALLEL WITH in their order."""
+    waiting: list[str] = []
+    for statement in statements:
+        waiting.append(statement.sql)
+        if not statement.with_next:
+            sql = "\nPARALLEL WITH\n".join(waiting)
+            yield Statement(sql, settings={"max_threads": 1}) if len(waiting) > 1 else statement
+            waiting = []

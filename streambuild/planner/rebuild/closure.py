@@ -12,7 +12,7 @@ from streambuild.planner.history.sameness import expires_no_later
 from streambuild.planner.sources.columns import ColumnChanges
 from streambuild.project.sources import KafkaSource
 from streambuild.sql import names
-from streambuild.sql.ddl import empty_select
+from streambuild.sql.ddl import empty_select, insertable
 from streambuild.sql.query import Binding, Query, Reference, joining_globally, subquery
 from streambuild.sql.secrets import Reveal, hidden
 
@@ -125,6 +125,6 @@ class Closure:
 
     def live_select(self, model: Model) -> str:
         if model.schedule or model.dictionary:
-            return self.whole_select(model, self.final)
+            return insertable(self.whole_select(model, self.final), model.storage)
         driving = self.draft.ddl.name(self.stream(model.driving)) if model.driving else None
-        return self.render(model.query, self.after, driving)
+        return insertable(self.render(model.query, self.after, driving), model.storage)

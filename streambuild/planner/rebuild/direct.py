@@ -6,21 +6,23 @@ from dataclasses import replace
 from streambuild.catalog import Relation, are_typed
 from streambuild.catalog.details import FeedDetails
 from streambuild.compiler.graph import Model
-from streambuild.planner.dependents import check_dependents
+from streambuild.planner.dependents import check_dependents, refuse_dependents
 from streambuild.planner.difference import loses_columns
 from streambuild.planner.distributed import follow_cluster
 from streambuild.planner.draft import Draft
-from streambuild.planner.plan import Gate
+from streambuild.planner.plan import Change, Gate
 from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.rebuild.in_place import update_in_place
 from streambuild.planner.rebuild.moves import leave_deployments
 from streambuild.planner.rebuild.scope import Scope
 from streambuild.planner.rebuild.shadows import Rebuild
+from streambuild.planner.rebuild.shared_tables import create_pipes, drop_pipes
 from streambuild.planner.refreshes import reload_readers
 from streambuild.planner.sources.lookups import swap_in_sources
 from streambuild.planner.upkeep.removal import drop_models, dropped, fronts_of, lost_with
 from streambuild.sql import names
 from streambuild.sql.additions import undeclared
+from streambuild.sql.stored import handwritten_refreshes
 
 
 def plan_direct(rebuild: Rebuild, scope: Scope, prune: bool) -> None:
@@ -49,14 +51,17 @@ def plan_direct(rebuild: Rebuild, scope: Scope, prune: bool) -> None:
     draft.hold(step, (relation.built.source for relation in affected if relation.built))
     draft.hold(step, (model.source for model in going_on))
     untyped = {model.relation: closure.before(model.name) for model in models if not are_typed(model.columns)}
-    check_dependents(draft, {model.relation: model.columns for model in models}, feeds, untyped)
+    refreshes = _replace_handwritten_refreshes(closure)
+    check_dependents(draft, {model.relation: model.columns for model in models}, feeds | refreshes, untyped)
 
-    old_views = {view.name for view in stopped} | (feeds & draft.catalog.relations.keys())
+    old_views = {view.name for view in stopped} | (feeds & draft.catalog.relations.keys()) | refreshes
     step.switch += [draft.drop_view(name) for name in sorted(old_views)]
+    step.switch += drop_pipes(closure)
     gone = {relation.marked.name for relation in pruned} - draft.graph.models.keys()
     drop_models(draft, step, [*fronts_of(draft, gone, "distributed"), *pruned])
     swap_in_sources(closure, step)
     rebuild.switch(going_on)
+    step.switch += create_pipes(closure)
     swapped = [*map(closure.final, closure.models), *map(closure.final, closure.source_shadows)]
     reload_readers(draft, step, swapped, [relation.name for relation in (*pruned, *replaced)])
     leave_deployments(closure, step)
@@ -83,6 +88,21 @@ def plan_direct(rebuild: Rebuild, scope: Scope, prune: bool) -> None:
             draft.changes.append(replace(dropped(relation, ""), reason=f"renamed to {heir}"))
         else:
             _report_orphan(draft, relation, prune, stops=relation in silenced)
+
+
+def _replace_handwritten_refreshes(closure: Closure) -> set[str]:
+    """The names of the refreshable views whose tables scheduled models take over."""
+    draft, replaced = closure.draft, set()
+    for model in (model for model in closure.tables if model.schedule):
+        for view in handwritten_refreshes(draft.catalog, model.relation):
+            if view.target:
+                replaced.add(name := view.place.name)
+                reason = f"hand-written view; {names.feed(model.name)} takes its place"
+                draft.changes.append(
+                    Change(action="replace", kind="view", name=model.name, relation=name, reason=reason)
+                )
+    refuse_dependents(draft, replaced, {model.relation for model in closure.models.values()})
+    return replaced
 
 
 def _weigh_pruning(rebuild: Rebuild, pruned: list[Relation]) -> None:

@@ -19,12 +19,13 @@ from streambuild.planner.rebuild.dictionaries import load_shadow
 from streambuild.planner.rebuild.inputs import Inputs
 from streambuild.planner.rebuild.origins import Origin, find_origins
 from streambuild.planner.rebuild.schedules import fill_scheduled
+from streambuild.planner.rebuild.shared_tables import connect_shadows, is_replayed_into
 from streambuild.planner.rebuild.windows import Window
 from streambuild.planner.steps import StepDraft
 from streambuild.project.settings import Delivery
 from streambuild.project.sources import AdoptedSource, KafkaSource, StreamSource
 from streambuild.sql import landing, names, replay
-from streambuild.sql.ddl import engine_clauses
+from streambuild.sql.ddl import engine_clauses, insertable
 from streambuild.sql.query import Query
 from streambuild.sql.references import parse_query
 from streambuild.sql.times import within
@@ -64,6 +65,7 @@ class Fills:
                 source = self.draft.graph.sources[model.source or ""]
                 assert isinstance(source, StreamSource)
                 self._fill_from_stream(model, source, model.name in ordered)
+        connect_shadows(self.closure, self.step, self.inputs)
         self.inputs.look_for_stalls()
         self._describe()
 
@@ -94,8 +96,11 @@ class Fills:
         if is_root:
             self._try_view(model)
         views = () if is_root else (self._shadow_view(model),)
+        if self._only_passes_on(model):
+            self.step.prepare += views
+            return
         keeping = self.keeping(model)
-        kept = [keeping.plan(self.inputs, source)] if keeping else []
+        kept = [keeping.plan(self.inputs, source)] if keeping and keeping.old.engine != "Null" else []
         if not any(map(self.draft.catalog.has, (closure.final(source.name), names.tally(source.name)))):
             # A new source is connected only after its models.
             if closure.keeping:
@@ -125,6 +130,9 @@ class Fills:
         if is_root:
             self._tap(source, origin, model, fill)
 
+    def _only_passes_on(self, model: Model) -> bool:
+        return bool(model.into) and not is_replayed_into(self.closure, model)
+
     def keeping(self, model: Model) -> Keeping | None:
         old, division = self.draft.layout.table_to_keep(model), self.windows[model.name].division
         return Keeping(self.closure, model, old, division) if old and division else None
@@ -142,6 +150,14 @@ class Fills:
 
     def _input(self, name: str, source: StreamSource, in_place: bool = False) -> Input:
         closure, relations = self.closure, self.draft.catalog.relations
+        shared = self.draft.graph.models.get(name)
+        if shared and shared.storage and shared.fillers and not shared.storage.family.endswith("MergeTree"):
+            self.draft.refuse(
+                f"No model can be replayed from `{name}`: several models fill it, and its "
+                f"{shared.storage.family} table cannot be read back.",
+                f"Give `{name}` an engine of the MergeTree family, or keep the rows with --forward-only.",
+                shared.file,
+            )
         if parent := closure.models.get(name):
             assert parent.storage
             shadow = Relation(
@@ -206,7 +222,7 @@ class Fills:
         self.step.prepare.append(self._shadow_view(model, self.ddl.name(table)))
 
     def _shadow_view(self, model: Model, driving: str | None = None) -> Statement:
-        select = self.closure.render(model.query, self.closure.during, driving)
+        select = insertable(self.closure.render(model.query, self.closure.during, driving), model.storage)
         return Statement(
             self.ddl.create_feed(self._view(model), self.closure.shadow(model.name), select), file=model.file
         )
@@ -215,9 +231,7 @@ class Fills:
         return self.draft.work("view", model.name)
 
     def _insert(self, model: Model, select: str, table: str | None = None) -> str:
-        return self.ddl.insert(
-            table or self.closure.shadow(model.name), (column.name for column in model.columns), select
-        )
+        return self.ddl.insert(table or self.closure.shadow(model.name), model.inserted, select)
 
     def _merge_references(self, model: Model) -> None:
         """A fresh reference holds one copy of a key per chunk, and each would multiply the join."""
@@ -243,7 +257,7 @@ class Fills:
         groups: dict[tuple[str, str, Span], list[str]] = {}
         tops: dict[str, tuple[str, str, Span]] = {}
         for model in self.closure.tables:
-            if model.name not in self.origins:
+            if model.name not in self.origins or self._only_passes_on(model):
                 continue
             source, window = model.source or "", self.windows[model.name]
             if (obstacle := draft.why_inexact(source)) and draft.graph.settings.delivery == "exactly_once":

@@ -9,6 +9,7 @@ from streambuild.planner.rebuild.fills import Fills
 from streambuild.planner.rebuild.history_checks import HistoryChecks
 from streambuild.planner.rebuild.history_loss import weigh_loss
 from streambuild.sql.additions import undeclared
+from streambuild.sql.stored import handwritten_refreshes
 
 
 class HistoryGuard:
@@ -32,6 +33,10 @@ class HistoryGuard:
             self.lost[model.name], message = loss
             self._object(model, message)
             return
+        if live and live.rows and model.fillers and not keeping:
+            self._object(
+                model, f"Several models wrote its {live.rows:,} rows, and no replay can be shown to match."
+            )
         if keeping and keeping.division.loss:
             self._object(model, f"{keeping.old.name} holds {keeping.division.loss} They would be lost.")
         if not keeping:
@@ -47,7 +52,10 @@ class HistoryGuard:
         elif live:
             self.checks.replace_own(model, live, wanted, keeps.recomputed if keeps else None)
         elif taken and not draft.owns(taken):
-            self.checks.take_over(model, taken, wanted)
+            refreshes = handwritten_refreshes(draft.catalog, taken.name) if model.schedule else ()
+            # A table that each refresh replaces has no history.
+            if not refreshes or any("APPEND" in (view.refresh or "") for view in refreshes):
+                self.checks.take_over(model, taken, wanted)
 
     def _name_additions(self, model: Model, old: Relation | None) -> None:
         if old and (additions := undeclared(old, old.built.storage if old.built else None, model.storage)):

@@ -54,7 +54,8 @@ def find_origin(
     name = model.driving or ""
     if window.division and window.division.span is None:
         return Origin(name, ())
-    while name not in graph.sources:
+    # No one query gives the rows of a table that several models fill.
+    while name not in graph.sources and not (name in graph.models and graph.models[name].fillers):
         if parent := closure.models.get(name):
             is_whole = keeps_emitted_rows(parent) or _will_outlast_source(closure, parent, windows, origins)
             if (

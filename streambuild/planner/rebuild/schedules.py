@@ -11,6 +11,7 @@ from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.refreshes import start_refreshes, stop_refreshes
 from streambuild.planner.steps import StepDraft
 from streambuild.sql import names
+from streambuild.sql.ddl import insertable
 from streambuild.sql.query import subquery
 
 # Before it, refreshable views were experimental.
@@ -41,17 +42,17 @@ def fill_scheduled(closure: Closure, step: StepDraft, model: Model, keeping: Kee
             Statement(f"SELECT * FROM {subquery(select)} FORMAT Null", file=model.file, slow=True)
         )
     elif not keeping or model.schedule.appends:
-        columns = [column.name for column in model.columns]
         fill = Fill(
             model=model.name,
             file=model.file,
             select=lambda _: select,
-            into=lambda rows: draft.ddl.insert(shadow, columns, rows),
+            into=lambda rows: draft.ddl.insert(shadow, model.inserted, rows),
             settings=model.replay_settings,
         )
         step.fill.append(Replay(fill=fill, input=None))
     # This view only shows that the server accepts the real one.
-    view = draft.ddl.create_feed(draft.work("view", model.name), shadow, select, schedule=_NEVER_DUE)
+    stored = insertable(select, model.storage)
+    view = draft.ddl.create_feed(draft.work("view", model.name), shadow, stored, schedule=_NEVER_DUE)
     step.fill.append(Statement(view, file=model.file))
 
 

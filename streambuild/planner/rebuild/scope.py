@@ -9,7 +9,7 @@ from streambuild.compiler.graph import Graph, reachable
 from streambuild.compiler.selectors import select
 from streambuild.errors import Diagnostic, Refused
 from streambuild.planner.difference import find_difference
-from streambuild.planner.history.choices import Choice, choose_histories, idle_models
+from streambuild.planner.history.choices import Choice, choose_histories, idle_models, refuse_unkeepable
 from streambuild.planner.layout import Layout
 from streambuild.planner.request import BuildRequest, Outside
 from streambuild.planner.sources.file import reshaped_files
@@ -54,6 +54,7 @@ def choose_scope(graph: Graph, catalogs: Sequence[Catalog], request: BuildReques
     models = {name: changed.get(name) or closure[name] for name in graph.models if name in closure}
     choices = choose_histories(layouts, models, asked, request)
     idle = idle_models(layouts, choices, changed)
+    refuse_unkeepable(graph, choices, idle)
     virtual = {
         name: choice
         for name, choice in choices.items()
@@ -110,6 +111,11 @@ def _close(
                     readers.setdefault(upstream, set()).add(name)
     pruned = {name for name in readers if request.prune and name not in (*graph.models, *graph.sources)}
     missing = {name for name in graph.models if any(name not in layout.live for layout in layouts)}
+    for name, model in graph.models.items():
+        # A shared table that starts empty is filled by all of its models.
+        for filler in model.fillers if name in missing or request.history == "replay" else ():
+            readers.setdefault(name, set()).add(filler)
+            readers.setdefault(filler, set()).add(name)
     while True:
         closure = reachable({*reasons, *pruned}, readers) - pruned
         absent = (graph.upstream(closure) & missing) - closure

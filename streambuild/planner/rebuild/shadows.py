@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from streambuild.catalog import Column, Definition, Mark, Relation
+from streambuild.catalog import Column, Definition, Mark, Relation, are_typed
 from streambuild.catalog.details import FeedDetails
 from streambuild.compiler.graph import Model, reachable
 from streambuild.planner.difference import column_diff, fingerprint, model_diff
@@ -76,9 +76,9 @@ class Rebuild:
             mark = self._marks[model.name] = self._mark(model, live, skipped.get(model.name, 0))
             if model.storage:
                 table = closure.shadow(model.name)
-                record = Deferred("its mark", partial(_recomment, self.ddl, table))
+                record = Deferred("its mark", partial(recomment, self.ddl, table))
                 view = self.draft.work("view", model.name)
-                step.shadows.append(Shadow(table, view, mark, record, model.file, _column_to_cut(mark)))
+                step.shadows.append(Shadow(table, view, mark, record, model.file, column_to_cut(mark)))
             elif model.dictionary:
                 step.fill.append(Statement(self.ddl.remark(closure.shadow(model.name), mark)))
                 # Once more, with the rows that its inputs have caught up on.
@@ -128,8 +128,7 @@ class Rebuild:
 
     def create_feed(self, model: Model) -> str:
         closure = self.closure
-        details = FeedDetails(target=closure.final(model.name), reads=tuple(self._reads(model).values()))
-        mark = Mark(self.draft.project, "feed", model.name, closure.deployment, details=details)
+        mark = feed_mark(closure, model)
         name = names.feed(model.name, closure.deployment)
         return self.ddl.create_feed(
             name,
@@ -146,45 +145,21 @@ class Rebuild:
             name, self.closure.deployment if is_built else self.draft.layout.live[name].marked.deployment
         )
 
-    def _reads(self, model: Model) -> dict[str, str]:
-        return {
-            name: (self.closure.stream if name == model.driving else self.closure.final)(name)
-            for name in model.inputs
-        }
-
     def _mark(self, model: Model, live: Relation | None, skipped: int) -> Mark:
         window, lookups = self.windows[model.name], self.outside.lookups
         arrivals = self.draft.catalog.arrivals_at(model.source)
         origin = self.fills.origins.get(model.name)
-        driver = self.draft.graph.sources.get(model.driving or "")
-        definition = Definition(
-            pipeline=model.pipeline,
-            relation=model.relation,
-            fingerprint=fingerprint(model),
-            query=model.query.text,
-            columns=model.columns,
-            storage=model.storage,
-            driving=model.driving,
-            source=model.source,
-            passed_times=model.passed_times,
-            reads=self._reads(model),
+        definition = replace(
+            plain_definition(self.closure, model),
             lookups={
                 name: lookups[name].digest for name in model.inputs if name in lookups and model.is_streaming
             },
-            protection=protection_of(self.draft, model),
-            built_at=self.draft.catalog.now,
-            anchor=keeps_emitted_rows(model),
             windowed=window.drops_history or bool(window.seeded and live and live.definition.windowed),
             since=window.since,
             skipped=skipped,
             repeats=arrivals.repeated_rows,
             skipped_since=arrivals.missing(window.since) if window.since else 0,
-            gate=self.draft.relay_generation(driver) if isinstance(driver, AdoptedSource) else None,
             history=self.outlines[model.name].choice.history,
-            backfills=model.backfills,
-            comments=_comments(model),
-            dictionary=model.dictionary,
-            entries=names.entries(model.name, self.draft.run_id) if model.dictionary else None,
         )
         keeping = self.fills.keeping(model)
         if origin and not (keeping and keeping.division.span is None):
@@ -214,7 +189,13 @@ class Rebuild:
         taken = self.draft.catalog.relations.get(model.relation)
         action: Action = "stage" if self.closure.deployment else "replace" if live or taken else "create"
         edited = live is not None and not live.definition.fingerprint.startswith(model.fingerprint)
-        old = live.definition.columns if live else taken.columns if taken else model.columns
+        old = (
+            live.definition.columns
+            if live
+            else taken.columns
+            if taken and are_typed(model.columns)
+            else model.columns
+        )
         window, origin = self.windows[model.name], self.fills.origins.get(model.name)
         self.draft.changes.append(
             Change(
@@ -267,7 +248,42 @@ def _comments(model: Model) -> Mapping[str, str]:
     return {name: text for name, text in model.column_descriptions.items() if name in named}
 
 
-def _column_to_cut(mark: Mark) -> Column | None:
+def plain_definition(closure: Closure, model: Model) -> Definition:
+    """What a model's mark says, whichever way its table got its rows."""
+    draft = closure.draft
+    driver = draft.graph.sources.get(model.driving or "")
+    return Definition(
+        pipeline=model.pipeline,
+        relation=model.relation,
+        fingerprint=fingerprint(model),
+        query=model.query.text,
+        columns=model.columns,
+        storage=model.storage,
+        driving=model.driving,
+        source=model.source,
+        passed_times=model.passed_times,
+        reads=_reads(closure, model),
+        protection=protection_of(draft, model),
+        built_at=draft.catalog.now,
+        anchor=keeps_emitted_rows(model),
+        gate=draft.relay_generation(driver) if isinstance(driver, AdoptedSource) else None,
+        backfills=model.backfills,
+        comments=_comments(model),
+        dictionary=model.dictionary,
+        entries=names.entries(model.name, draft.run_id) if model.dictionary else None,
+    )
+
+
+def feed_mark(closure: Closure, model: Model) -> Mark:
+    details = FeedDetails(target=closure.final(model.name), reads=tuple(_reads(closure, model).values()))
+    return Mark(closure.draft.project, "feed", model.name, closure.deployment, details=details)
+
+
+def _reads(closure: Closure, model: Model) -> dict[str, str]:
+    return {name: (closure.stream if name == model.driving else closure.final)(name) for name in model.inputs}
+
+
+def column_to_cut(mark: Mark) -> Column | None:
     kept = mark.definition.kept if mark.definition else None
     if (
         not (mark.definition and kept)
@@ -278,5 +294,5 @@ def _column_to_cut(mark: Mark) -> Column | None:
     return next((column for column in mark.definition.columns if column.name == kept.time_column), None)
 
 
-def _recomment(ddl: Ddl, table: str, comment: str) -> str:
+def recomment(ddl: Ddl, table: str, comment: str) -> str:
     return ddl.alter(table, f"MODIFY COMMENT {comment}")

@@ -33,7 +33,7 @@ _ROLE_TYPES = {
 class AdoptedPlanner(SourcePlanner[AdoptedSource]):
     def check_preconditions(self, draft: Draft, shards: int) -> None:
         source = self.source
-        table = draft.catalog.relations.get(source.table_name)
+        table = draft.catalog.relations.get(source.relation)
         if table and table.engine == "Distributed" and shards > 1:
             draft.refuse(
                 f"`{source.name}` adopts the Distributed table {table.name}, so each shard would replay "
@@ -45,11 +45,11 @@ class AdoptedPlanner(SourcePlanner[AdoptedSource]):
         elif rows := _why_rows_may_bypass(draft.layout, source):
             draft.warnings.append(
                 f"The models of {source.name} get {rows} only at their next rebuild. "
-                f"Send every insert to {source.table_name} on this server."
+                f"Send every insert to {source.relation} on this server."
             )
 
     def plan_build(self, build: ShardBuild) -> None:
-        _plan_relay(build.draft, self.source, build.rebuilt, build.setup, build.finish)
+        plan_relay(build.draft, self.source, build.rebuilt, build.setup, build.finish)
 
     def plan_reset(self, draft: Draft, step: StepDraft, outside: Outside) -> None:
         _reset(draft, self.source, step)
@@ -58,7 +58,7 @@ class AdoptedPlanner(SourcePlanner[AdoptedSource]):
 def _why_rows_may_bypass(layout: Layout, source: AdoptedSource) -> str | None:
     """A view sees only the inserts of its own server, whatever the guarantee of a rebuild."""
     catalog = layout.catalog
-    table = catalog.relations.get(source.table_name)
+    table = catalog.relations.get(source.relation)
     if table is None:
         return None
     if table.engine in ("Distributed", "Merge", "Buffer"):
@@ -74,14 +74,13 @@ def validate_adopted(draft: Draft, source: AdoptedSource) -> Relation | None:
         draft.refuse(f"The source `{source.name}` {message}", hint, source.file, source.line)
 
     catalog = draft.catalog
-    table = catalog.relations.get(source.table_name)
+    table = catalog.relations.get(source.relation)
     if table is None:
         hint = (
             did_you_mean(source.table_name, catalog.relations) or "Create it first; StreamBuild never does."
         )
-        refuse(
-            f"adopts the table `{source.table_name}`, which is not in the database {catalog.database}.", hint
-        )
+        database = source.database or catalog.database
+        refuse(f"adopts the table `{source.table_name}`, which is not in the database {database}.", hint)
         return None
     if table.is_view or table.engine == "Kafka":
         refuse(f"adopts {table.name}, a {table.engine}.", "Adopt the table that the rows are inserted into.")
@@ -97,7 +96,7 @@ def validate_adopted(draft: Draft, source: AdoptedSource) -> Relation | None:
     return table
 
 
-def _plan_relay(
+def plan_relay(
     draft: Draft, source: AdoptedSource, rebuilt: Collection[str], setup: StepDraft, finish: StepDraft
 ) -> None:
     """The relay carries only what models read, so that it never blocks a change to the other columns."""
@@ -148,13 +147,13 @@ def _create_relay(
         )
         step.prepare.append(Statement(create, file=source.file))
     plan_tally(draft, step, source, covers_everything=False)
-    select = landing.relay_select(ddl.name(source.table_name), (column.name for column in columns))
+    select = landing.relay_select(ddl.name(source.relation), (column.name for column in columns))
     step.prepare.append(
         Statement(ddl.create_feed(names.feed(name), names.stream(name), select, draft.mark("gate", name)))
     )
     draft.connected.add(name)
     draft.streams[name] = _details(draft, source, columns)
-    reason = f"a relay on the adopted table {source.table_name}, which is not altered"
+    reason = f"a relay on the adopted table {source.origin}, which is not altered"
     draft.changes.append(
         Change(action="create", kind="source", name=name, relation=names.stream(name), reason=reason)
     )
@@ -163,7 +162,7 @@ def _create_relay(
 def adopted_drift(source: AdoptedSource, stream: Relation) -> list[str]:
     live = stream.details(StreamDetails)
     pairs = {
-        "table_name": (live.table_name, source.table_name),
+        "table_name": (live.table_name, source.relation),
         "replay_boundary.columns": (dict(live.roles), dict(source.roles)),
     }
     return [f"{key}: {old} -> {new}" for key, (old, new) in pairs.items() if old != new]
@@ -187,8 +186,8 @@ def _mark(draft: Draft, source: AdoptedSource, columns: Iterable[Column]) -> Mar
 
 def _details(draft: Draft, source: AdoptedSource, columns: Iterable[Column]) -> StreamDetails:
     return StreamDetails(
-        table_name=source.table_name,
-        table_uuid=draft.catalog.relations[source.table_name].uuid,
+        table_name=source.relation,
+        table_uuid=draft.catalog.relations[source.relation].uuid,
         roles=dict(source.roles),
         columns=tuple(column.name for column in columns),
         generation=draft.relay_generation(source),
@@ -215,7 +214,7 @@ def _reshape(
     draft: Draft, source: AdoptedSource, columns: Sequence[Column], live: Sequence[Column]
 ) -> list[Statement]:
     """In this order when widening and the reverse when narrowing, the mark never promises too much."""
-    select = landing.relay_select(draft.ddl.name(source.table_name), (column.name for column in columns))
+    select = landing.relay_select(draft.ddl.name(source.relation), (column.name for column in columns))
     modify = Statement(draft.ddl.alter(names.feed(source.name), f"MODIFY QUERY {select}"))
     return [*_add_columns(draft, source, columns, live), modify, _remark(draft, source, columns)]
 

@@ -269,7 +269,12 @@ class ManagedSource:
         step.switch.append(
             Statement(draft.ddl.remark(names.raw(name), draft.mark("landing", name, self._landing_details)))
         )
-        step.switch += [Statement(draft.ddl.rename(work, kafka), guard=work), self._create_ingest()]
+        step.switch += self.start_consumer()
+
+    def start_consumer(self) -> list[Statement]:
+        """For one that was created under its work name."""
+        work, kafka = self.draft.work("kafka", self.source.name), names.kafka(self.source.name)
+        return [Statement(self.draft.ddl.rename(work, kafka), guard=work), self._create_ingest()]
 
     def create_landing(self, step: StepDraft, table: str) -> None:
         storage = landing.landing_storage(self.source.ttl)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from streambuild.catalog import Relation, Role
+from streambuild.catalog.details import FeedDetails
 from streambuild.planner.dependents import refuse_dependents
 from streambuild.planner.draft import Draft
 from streambuild.planner.operations.base import Statement
@@ -18,6 +19,10 @@ def drop_models(draft: Draft, step: StepDraft, relations: Sequence[Relation]) ->
     feeds = [
         draft.layout.feeds[relation.name] for relation in relations if relation.name in draft.layout.feeds
     ]
+    doomed = {relation.name for relation in relations}
+    for pipe in draft.layout.pipes.values():
+        if not doomed.isdisjoint((pipe.details(FeedDetails).target, *pipe.details(FeedDetails).reads)):
+            feeds.append(pipe)
     draft.hold(
         step, (relation.marked.definition.source for relation in relations if relation.marked.definition)
     )

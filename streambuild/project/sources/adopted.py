@@ -16,6 +16,7 @@ _ROLES_BY_MODE = {
     "offsets": ("_replay_partition", "_replay_offset", "_replay_timestamp"),
     "timestamp": ("_replay_timestamp",),
     "cursor": ("_replay_cursor", "_replay_timestamp"),
+    "none": (),
 }
 _ROLES: Rule = {role: text for roles in _ROLES_BY_MODE.values() for role in roles}
 
@@ -29,8 +30,9 @@ class AdoptedSource(BaseStream):
             "table_name": matching(
                 r"[^\s.`\"']+",
                 "must be a bare table name",
-                "Leave out quotes and the database: the table is looked up in the target's database.",
+                "Leave out quotes. For a table in another database than the target's, add `database`.",
             ),
+            "database": matching(r"[^`]+", "must be a bare database name", "Leave out the quotes."),
             "replay_boundary": Record({"mode": one_of(*_ROLES_BY_MODE), "columns": _ROLES}, ("mode",)),
             "freshness": FRESHNESS,
             "identifiers": IDENTIFIERS,
@@ -39,6 +41,8 @@ class AdoptedSource(BaseStream):
     )
 
     table_name: str
+    # None for the target's own.
+    database: str | None = None
     # Maps each role, such as `_replay_offset`, to the table's own column.
     roles: Mapping[str, str]
 
@@ -51,9 +55,11 @@ class AdoptedSource(BaseStream):
             entry.refuse(("replay_boundary", "columns"), message, "Map each role to a column of the table.")
         if entry.failures:
             return None
+        database = found.get("database")
         return cls(
             **entry.declared,
             table_name=found["table_name"],
+            database=None if database == entry.configuration.settings.database else database,
             mode=boundary["mode"],
             roles=roles,
             freshness=read_freshness(entry, found),
@@ -62,20 +68,24 @@ class AdoptedSource(BaseStream):
 
     @property
     def origin(self) -> str:
-        return self.table_name
+        return f"{self.database}.{self.table_name}" if self.database else self.table_name
 
     def manifest(self, database: str | None) -> dict[str, Any]:
         return {"replay_boundary": self.mode, "roles": dict(self.roles)}
 
     def listing(self, ddl: Ddl) -> str:
         return (
-            f"-- {self.table_name!r} is adopted and never altered. "
+            f"-- {self.origin!r} is adopted and never altered. "
             "A build passes the columns that models read\n"
             f"-- through {names.feed(self.name)} into {self.stream}.\n"
         )
 
     @property
     def relation(self) -> str:
+        return names.elsewhere(self.database, self.table_name) if self.database else self.table_name
+
+    @property
+    def alias(self) -> str:
         return self.table_name
 
     @property
@@ -94,11 +104,11 @@ class AdoptedSource(BaseStream):
         return mocks.with_both_names(rows, self.roles, given or ())
 
     def replay_seconds(self, mode: str | None = None) -> str:
-        return landing.column_seconds(self.roles["_replay_timestamp"])
+        return landing.column_seconds(self.arrival_order[0]) if self.arrival_order else "toInt64(0)"
 
     @property
     def arrival_order(self) -> tuple[str, ...]:
-        return (self.roles["_replay_timestamp"],)
+        return (self.roles["_replay_timestamp"],) if "_replay_timestamp" in self.roles else ()
 
     @property
     def stored_times(self) -> frozenset[str]:

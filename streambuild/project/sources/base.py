@@ -58,6 +58,11 @@ class BaseSource(ABC):
         return names.raw(self.name)
 
     @property
+    def alias(self) -> str:
+        """The name that qualifies its columns in a query that gives it no other."""
+        return self.relation
+
+    @property
     def stream(self) -> str:
         """The table that its models' materialized views read from."""
         return self.relation
@@ -172,7 +177,7 @@ class BaseStream(BaseSource):
     @property
     @abstractmethod
     def arrival_order(self) -> tuple[str, ...]:
-        """Columns that sort its table by arrival. The first is a time."""
+        """Columns that sort its table by arrival. The first, if there is any, is a time."""
 
     @property
     def readable(self) -> str | None:

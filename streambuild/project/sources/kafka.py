@@ -261,7 +261,7 @@ class KafkaSource(BaseStream):
         times = {
             column.name: "DateTime64(3)" for column in landing.LANDING_COLUMNS if "DateTime64" in column.type
         }
-        return f"{mocks.with_columns(rows, self.known_columns, read_from, times)} WHERE {self.readable}"
+        return mocks.with_columns(rows, self.known_columns, read_from, times)
 
     def read_secrets(self) -> Mapping[str, str]:
         return {**self.secrets(), **(self.registry.secrets() if self.registry and self._address else {})}

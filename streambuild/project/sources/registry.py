@@ -15,7 +15,7 @@ from streambuild.project.sources.entry import Entry
 URL_SETTING = "format_avro_schema_registry_url"
 
 
-def _url(value: Any) -> str:
+def registry_url(value: Any) -> str:
     url = values.text(value)
     if "@" in url:
         raise Invalid("holds credentials", "Give them as `username` and `password`, which are kept secret.")
@@ -25,7 +25,8 @@ def _url(value: Any) -> str:
 
 
 REGISTRY = Record(
-    {"url": Lazy(_url), "username": Lazy(values.verbatim), "password": Lazy(values.verbatim)}, ("url",)
+    {"url": Lazy(registry_url), "username": Lazy(values.verbatim), "password": Lazy(values.verbatim)},
+    ("url",),
 )
 
 

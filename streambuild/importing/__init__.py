@@ -1,0 +1,1 @@
+"""`streambuild import`: reads a database, and writes the project that describes it."""

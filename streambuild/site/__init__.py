@@ -1,0 +1,1 @@
+"""`streambuild docs`: the catalog and lineage of a project, as static pages."""
