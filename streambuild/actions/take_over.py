@@ -45,9 +45,10 @@ def plan_take_over(workspace: Workspace, catalogs: Sequence[Catalog], request: B
     for draft, handover in zip(drafts, handovers, strict=True):
         check_preconditions(draft, Scope({}, sources, {}), len(drafts))
         afterwards.append(plan_handover(draft, handover, others, outside))
-    plan = _joined(assemble("build", drafts), _plan_others(workspace, afterwards, others, run_id))
+    plan = _joined(assemble("build", drafts), _plan_others(workspace, afterwards, others, models, run_id))
     plan, notes = _with_ways_back(plan, drafts, handovers, others), []
-    if later := _not_built(graph, drafts[0].layout, needed - {*models, *others}):
+    sinks = (name for name, sink in graph.sinks.items() if sink.model in (*models, *others))
+    if later := [*_not_built(graph, drafts[0].layout, needed - {*models, *others}), *sinks]:
         notes.append(f"Nothing else is built in a take-over. Build again for {', '.join(later)}.")
     warnings = [
         "Kafka divides the partitions anew as the shards' consumers change, which can redeliver a batch."
@@ -104,9 +105,16 @@ def _others(draft: Draft, handover: Handover, needed: Collection[str]) -> dict[s
 
 
 def _plan_others(
-    workspace: Workspace, catalogs: Sequence[Catalog], others: Collection[str], run_id: str
+    workspace: Workspace,
+    catalogs: Sequence[Catalog],
+    others: Collection[str],
+    taken: Collection[str],
+    run_id: str,
 ) -> Plan:
-    graph, request = workspace.graph, BuildRequest(select=tuple(others))
+    request = BuildRequest(select=(*others, *taken))
+    # The sinks of these models wait for the next build.
+    sinks = {name: sink for name, sink in workspace.graph.sinks.items() if sink.model not in request.select}
+    graph = replace(workspace.graph, sinks=sinks)
     choices = choose_histories(workspace.layouts(catalogs), others, others, request)
     scope = Scope(dict.fromkeys(others, "hand-written"), (), choices)
     outlines = outline_histories(graph, workspace.clients, catalogs, scope, request)

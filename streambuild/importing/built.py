@@ -41,6 +41,7 @@ class Built:
         self.left |= {
             link.name: "an import does not read PostgreSQL sources" for link in catalog.marked("postgres")
         }
+        self.left |= {part.marked.name: "an import does not read sinks" for part in catalog.marked("sink")}
 
     def _live(self) -> list[Relation]:
         catalog = self.installation.catalog

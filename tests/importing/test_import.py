@@ -113,15 +113,17 @@ def test_the_example_survives_a_round_trip(handwritten, tmp_path):
         REPOSITORY / "example_project",
         project.root,
         dirs_exist_ok=True,
-        ignore=shutil.ignore_patterns(".*", "target", "sinks"),
+        ignore=shutil.ignore_patterns(".*", "target"),
     )
     project.configure(
         f'[vars]\nlarge_order_amount = 100\n[defaults]\nkafka_broker_list = "{project.servers.broker}"'
     )
     project.edit("sources/shop.yml", "shop.order_events", project.topic)
+    project.edit("sinks/sales.yml", "shop.sales", f"{project.topic}_sales")
+    project.create_topic(f"{project.topic}_sales")
     staged = project.json("build", "--auto-approve", "--confirm", "DEPLOY_ORDERS")["plan"]["deployment_id"]
     project.run("deployment", "promote", staged, "--auto-approve", "--force")
-    assert handwritten.imported(tmp_path / "again")["left_alone"] == {}
+    assert handwritten.imported(tmp_path / "again")["left_alone"].keys() == {"sales_feed"}
 
     def described(root):
         graph = Workspace(root, Overrides()).graph
@@ -134,5 +136,5 @@ def test_the_example_survives_a_round_trip(handwritten, tmp_path):
     project.root = tmp_path / "again"
     plan = project.json("plan", "--changed")
     # The lookup's rows are the same, but its file is another.
-    assert [change["name"] for change in plan["changes"]] == ["products"]
+    assert [change["name"] for change in plan["changes"] if change["action"] != "keep"] == ["products"]
     assert not [text for text in plan["warnings"] if "source update" in text]
