@@ -3,6 +3,20 @@
 import re
 from datetime import UTC, datetime
 
+_HIDDEN = "[value hidden]"
+# From the end of StreamBuild's own words to the error's name, or to where a long error was cut.
+_SERVER_ERROR = re.compile(
+    r"(?:(?<=: )(?<!\d: )|\b(?=(?:Cannot|Invalid|Illegal|Incorrect|Unexpected|Unknown element|Value) ))"
+    r"(?:.+?(?= \((?P<name>[A-Z][A-Z0-9_]{4,})\)(?:\s|$))|[^\n]{400,}?(?=\.\.\.(?:\s|$)))",
+    re.DOTALL,
+)
+# The errors that never repeat a row. Many others do, with or without quotes.
+_WITHOUT_ROWS = frozenset(
+    ["ACCESS_DENIED", "AUTHENTICATION_FAILED", "MEMORY_LIMIT_EXCEEDED", "NETWORK_ERROR", "NOT_ENOUGH_SPACE",
+     "POSTGRESQL_CONNECTION_FAILURE", "SYNTAX_ERROR", "TIMEOUT_EXCEEDED", "TOO_MANY_PARTS",
+     "UNKNOWN_DATABASE", "UNKNOWN_FUNCTION", "UNKNOWN_IDENTIFIER", "UNKNOWN_TABLE"]
+)  # fmt: skip
+
 
 class Digits(float):
     """A number that remembers how it was written, since a Decimal has zeros and digits that a float loses."""
@@ -30,7 +44,9 @@ def counted(number: int, noun: str) -> str:
 
 
 def without_values(message: str) -> str:
-    """ClickHouse quotes a value that it cannot read. It may hold quotes, so the rest of the line goes."""
-    return re.sub(
-        r"(?<![\w'`])'(?!')[^\n]*?(?= \([A-Z_]+\)$|$)", "[value hidden]", message, flags=re.MULTILINE
+    """Hides what a server's error says of the rows or messages that caused it."""
+    message = _SERVER_ERROR.sub(
+        lambda found: found[0] if found["name"] in _WITHOUT_ROWS else _HIDDEN, message
     )
+    # A quoted value may hold quotes, so the rest of the line goes.
+    return re.sub(r"(?<![\w'`])'(?!')[^\n]*?(?= \([A-Z_]+\)$|$)", _HIDDEN, message, flags=re.MULTILINE)

@@ -10,9 +10,11 @@ from streambuild.compiler.selectors import select
 from streambuild.errors import Diagnostic, Refused
 from streambuild.planner.draft import Draft, assemble
 from streambuild.planner.history.choices import choose_histories
+from streambuild.planner.hooks import plan_hooks
 from streambuild.planner.layout import Layout
 from streambuild.planner.plan import Plan, basis_of
 from streambuild.planner.rebuild.build import plan_build
+from streambuild.planner.rebuild.intent import intent_of
 from streambuild.planner.rebuild.preconditions import check_preconditions
 from streambuild.planner.rebuild.scope import Scope
 from streambuild.planner.request import BuildRequest, Outside
@@ -45,6 +47,7 @@ def plan_take_over(workspace: Workspace, catalogs: Sequence[Catalog], request: B
     for draft, handover in zip(drafts, handovers, strict=True):
         check_preconditions(draft, Scope({}, sources, {}), len(drafts))
         afterwards.append(plan_handover(draft, handover, others, outside))
+    plan_hooks(drafts, {*models, *others, *sources})
     plan = _joined(assemble("build", drafts), _plan_others(workspace, afterwards, others, models, run_id))
     plan, notes = _with_ways_back(plan, drafts, handovers, others), []
     sinks = (name for name, sink in graph.sinks.items() if sink.model in (*models, *others))
@@ -58,6 +61,8 @@ def plan_take_over(workspace: Workspace, catalogs: Sequence[Catalog], request: B
         notes=(*plan.notes, *notes),
         warnings=(*plan.warnings, *warnings),
         basis=basis_of(catalogs, plan.changes),
+        arguments=tuple(request.arguments()),
+        intent=tuple(intent_of(graph, Scope({}, sources, {}), request, plan.changes)),
     )
 
 
@@ -114,7 +119,8 @@ def _plan_others(
     request = BuildRequest(select=(*others, *taken))
     # The sinks of these models wait for the next build.
     sinks = {name: sink for name, sink in workspace.graph.sinks.items() if sink.model not in request.select}
-    graph = replace(workspace.graph, sinks=sinks)
+    # Hooks may name the tables that are yet to be taken over, so they wait for the cutover.
+    graph = replace(workspace.graph, sinks=sinks, hooks=())
     choices = choose_histories(workspace.layouts(catalogs), others, others, request)
     scope = Scope(dict.fromkeys(others, "hand-written"), (), choices)
     outlines = outline_histories(graph, workspace.clients, catalogs, scope, request)

@@ -142,7 +142,7 @@ def _writing(
                 recorder.describe_failure(error)
             message = clients[0].redact(str(error) or type(error).__name__)
             run.emit(
-                "run_interrupted" if isinstance(error, Interrupted) else "run_failed",
+                "run_interrupted" if isinstance(error, Interrupted | Overtaken) else "run_failed",
                 message,
                 seconds=time.monotonic() - started,
             )

@@ -110,12 +110,26 @@ def _require_table(installation: Installation, relation: Relation, fillers: list
     names = (installation.here(relation.name), installation.here(table.name))
     if table is not relation and any(view.driving in names for view in installation.views):
         raise Inexpressible("another materialized view reads its inner table")
+    if table is not relation and len(_entrances(installation, fillers[0].driving)) > 1:
+        raise Inexpressible("it has an inner table, and its rows come from several sources")
     if (
         table is not relation
         and not fillers[0].refresh
         and not engine_family(table.engine).endswith("MergeTree")
     ):
         raise Inexpressible(f"its inner table is a {table.engine} table, whose rows cannot be linked")
+
+
+def _entrances(installation: Installation, table: Place | None) -> set[Place]:
+    """Where the rows begin that materialized views bring to the table."""
+    found, seen, pending = set(), set(), [table]
+    while pending:
+        if (place := pending.pop()) and place not in seen:
+            seen.add(place)
+            inputs = [view.driving for view in installation.views if view.fills == place and view.driving]
+            found |= set() if inputs else {place}
+            pending += inputs
+    return found
 
 
 def _require_view(installation: Installation, view: StoredView, left: Mapping[str, str]) -> None:

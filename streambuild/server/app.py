@@ -117,7 +117,9 @@ def create_app(site: Site) -> ASGIApp:
     writes = [_route(site, turns, "POST", path, handler) for path, handler in WRITES.items()]
     reads = [_route(site, turns, "GET", path, handler) for path, handler in READS.items()]
     monitoring = monitoring_routes(site.watch) if site.watch else []
-    return Guard(Starlette(routes=[static, *monitoring, *writes, *reads]), site.token, site.access)
+    return Guard(
+        Starlette(routes=[static, *monitoring, *writes, *reads]), site.token, site.access, bool(monitoring)
+    )
 
 
 def _route(site: Site, turns: asyncio.Semaphore, method: str, path: str, handler: Handler) -> Route:

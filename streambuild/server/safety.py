@@ -38,10 +38,11 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: str, access: Access) -> None:
+    def __init__(self, app: ASGIApp, token: str, access: Access, is_monitored: bool) -> None:
         self.app = app
         self.access = access
         self.token = token
+        self.is_monitored = is_monitored
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_guarded(message: Message) -> None:
@@ -57,7 +58,8 @@ class Guard:
     async def _refusal(self, request: HTTPConnection) -> Response | None:
         """If there is none, the request's `state.person` is set."""
         path = request.scope["path"]
-        if path == "/healthz" or (path == "/metrics" and self.access.has_public_metrics):
+        is_public = path == "/healthz" or (path == "/metrics" and self.access.has_public_metrics)
+        if is_public and self.is_monitored:
             request.state.person = Person(is_operator=False)
             return None
         if objection := self._objection(request.scope["method"], request.headers):

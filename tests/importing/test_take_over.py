@@ -84,7 +84,7 @@ def test_the_saved_script_goes_back_to_the_handwritten_consumer(handwritten):
     ) == ("Every captured event")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("style", [pytest.param(Analytics, marks=pytest.mark.only_on_kafka), Telemetry])
 def test_rows_flow_wherever_the_build_may_die(handwritten, style, monkeypatch):
     """A kill leaves the warehouse as it is between two statements. So the build waits there for a batch."""
@@ -138,3 +138,26 @@ def test_all_shards_are_taken_over_together(two_shards, tmp_path):
         handwritten.assert_counts(load.expected)
         assert project.json("plan", "--changed")["empty"]
         assert len(list((project.root / "taken_over").iterdir())) == 2
+
+
+def test_an_inner_table_that_several_sources_reach_is_left_alone(handwritten):
+    project = handwritten.project
+    for sql in (
+        "CREATE TABLE web (id UInt64) ENGINE = MergeTree ORDER BY id",
+        "CREATE TABLE app (id UInt64) ENGINE = MergeTree ORDER BY id",
+        "CREATE TABLE events (id UInt64) ENGINE = MergeTree ORDER BY id",
+        "CREATE MATERIALIZED VIEW from_web TO events AS SELECT id FROM web",
+        "CREATE MATERIALIZED VIEW from_app TO events AS SELECT id FROM app",
+        "CREATE MATERIALIZED VIEW copies ENGINE = MergeTree ORDER BY id AS SELECT id FROM events",
+    ):
+        project.execute(sql)
+    assert "several sources" in handwritten.imported()["left_alone"]["copies"]
+    project.write("grants.sql", 'SELECT throwIf(count() != 0) FROM __ref("events")')
+    project.write(
+        "streambuild_project.toml",
+        (project.root / "streambuild_project.toml").read_text() + '\n[hooks]\nafter_build = ["grants.sql"]\n',
+    )
+    output = project.build("--take-over")
+    assert "GRANT SELECT ON" in output
+    assert output.index("done   Take over") < output.index("done   Run hooks")
+    assert project.json("plan", "--changed")["empty"]

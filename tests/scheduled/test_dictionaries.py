@@ -129,7 +129,7 @@ def test_a_staged_dictionary_on_shards_is_published_erased_from_and_cleaned_up(t
         assert len(entries_views(project)) == 1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_kill_leaves_a_dictionary_that_answers(built):
     with_dictionary(built).build()
     with traffic(built, (*STANDARD_READS, "SELECT count() FROM tbl__named WHERE name != ''")):

@@ -111,7 +111,7 @@ def test_staged_schedules_on_shards_read_all_shards_and_keep_their_rows(two_shar
         project.run("verify")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_appending_model_survives_kills_under_traffic(built):
     with_schedules(built).build()
     Doomed(built, ["build", "--auto-approve"], ["STOP VIEW", "INSERT INTO"]).wait()

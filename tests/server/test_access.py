@@ -154,7 +154,21 @@ def test_what_an_error_quotes_is_hidden():
     error = (
         "The model's query: Cannot parse 'it's {\"a\": 1}' as UInt8. (CANNOT_PARSE_TEXT)\nWHERE error != ''"
     )
-    assert (
-        without_values(error)
-        == "The model's query: Cannot parse [value hidden] (CANNOT_PARSE_TEXT)\nWHERE error != ''"
-    )
+    assert without_values(error) == "The model's query: [value hidden] (CANNOT_PARSE_TEXT)\nWHERE error != ''"
+
+
+@pytest.mark.parametrize(
+    ("error", "shown"),
+    [
+        ("Cannot parse IPv6 ada@x.io: no. (CANNOT_PARSE_IPV6)", "[value hidden] (CANNOT_PARSE_IPV6)"),
+        (
+            "Shard 2: `m` throws: ada is odd. (INCORRECT_DATA)",
+            "Shard 2: `m` throws: [value hidden] (INCORRECT_DATA)",
+        ),
+        (f"It failed: JSON object here: {'ada ' * 150}...", "It failed: [value hidden]..."),
+        ("It failed: Out of memory. (MEMORY_LIMIT_EXCEEDED)",) * 2,
+        ("The broker says: no.",) * 2,
+    ],
+)
+def test_an_error_that_may_repeat_a_row_without_quotes_is_hidden(error, shown):
+    assert without_values(error) == shown

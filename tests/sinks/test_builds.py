@@ -83,7 +83,7 @@ def test_only_the_published_deployment_sends(project):
     assert {key for key, _ in messages(project)} == {str(key).encode() for key in range(7)}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_sink_follows_a_rename_and_a_move_and_outlives_destroy(built):
     project = built
     declare(project, kafka_sink(project))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 from streambuild.catalog import Relation, Storage
-from streambuild.compiler.graph import Model, reachable
+from streambuild.compiler.graph import Graph, Model, reachable
 from streambuild.planner.draft import Draft
 from streambuild.planner.request import BuildRequest
 from streambuild.project.sources import IDENTITY_SETTINGS, KafkaSource
@@ -157,12 +157,19 @@ def refuse_misfits(draft: Draft, handover: Handover) -> None:
         can_stop = model.source in handover.consumers or model.source not in draft.graph.sources_of(
             KafkaSource
         )
+        # Only one source is stopped while its name passes to a table.
+        can_stop = can_stop and len(_sources_behind(draft.graph, model)) < 2
         if handover.is_inner(model) and (is_read or model.fillers or not can_stop):
             draft.refuse(
                 f"{model.relation} is a view with an inner table, which cannot be taken over in this place.",
                 "Leave out the models that it drives or that fill it too, and add them in a later build.",
                 model.file,
             )
+
+
+def _sources_behind(graph: Graph, model: Model) -> set[str]:
+    inflows = {name: [*filter(None, [each.driving]), *each.fillers] for name, each in graph.models.items()}
+    return reachable([model.name], inflows) & graph.sources.keys()
 
 
 def _refuse_missing_inputs(draft: Draft, handover: Handover, model: Model) -> None:

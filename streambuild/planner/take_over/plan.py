@@ -26,6 +26,7 @@ from streambuild.planner.take_over.cutover import Cutover
 from streambuild.planner.take_over.matching import Handover, refuse_misfits
 from streambuild.project.sources import AdoptedSource, KafkaSource
 from streambuild.sql import names
+from streambuild.sql.quoting import identifier
 from streambuild.sql.stored import read_table
 from streambuild.wording import counted
 
@@ -126,6 +127,20 @@ def _describe(draft: Draft, handover: Handover) -> None:
         draft.warnings.append(
             f"The views that replace {', '.join(defined)} have no DEFINER. A user who inserts into "
             f"their inputs needs SELECT on {draft.catalog.database}.* from now on, or the insert fails."
+        )
+    for model in filter(handover.is_inner, handover.models.values()):
+        if parent := draft.graph.models.get(model.driving or ""):
+            draft.warnings.append(
+                f"{model.relation} would miss rows that are inserted straight into {parent.relation} or "
+                f"a model before it during the switch. Pause any such writer. Those of {model.source} go on."
+            )
+    adopted = draft.graph.sources_of(AdoptedSource)
+    if written := sorted(
+        {adopted[m.source].relation for m in handover.models.values() if m.source and m.source in adopted}
+    ):
+        draft.warnings.append(
+            f"A user who inserts into {', '.join(written)} needs SELECT on StreamBuild's tables too, or each "
+            f"insert fails. First run: GRANT SELECT ON {identifier(draft.catalog.database)}.* TO <that user>"
         )
     objects = counted(len(handover.views) + len(handover.consumers), "hand-written object")
     message = f"The build replaces {objects}, and takes over {counted(len(handover.tables), 'table')}."
