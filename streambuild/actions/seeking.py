@@ -13,7 +13,7 @@ from streambuild.planner.plan import Plan
 from streambuild.planner.repeats import retired_landings
 from streambuild.planner.request import Outside
 from streambuild.planner.sources import seek
-from streambuild.planner.sources.kafka import built_source
+from streambuild.planner.sources.managed import built_source
 from streambuild.planner.sources.progress import beginning_at, recorded_progress
 from streambuild.project.schema import Invalid
 from streambuild.project.sources import KafkaSource

@@ -11,7 +11,7 @@ from streambuild.executor.lock import Holder, read_holder
 from streambuild.planner.draft import Draft
 from streambuild.planner.layout import Layout
 from streambuild.planner.request import Outside
-from streambuild.planner.sources.kafka import ManagedSource
+from streambuild.planner.sources.managed import ManagedSource
 from streambuild.project.sources import KafkaSource
 from streambuild.sql import names
 from streambuild.warehouse.client import Client, Unreachable

@@ -1,5 +1,7 @@
 """Checks that a model's body is one SELECT of named casts, and reads its columns from them."""
 
+from collections.abc import Iterator
+
 from streambuild.catalog import Column
 from streambuild.compiler.blocks import Body
 from streambuild.compiler.file_text import FileText
@@ -28,10 +30,7 @@ def read_columns(file_text: FileText, select: Select) -> tuple[list[Column], lis
     """Returns the columns of the valid outputs, and all outputs, valid or not."""
     columns: dict[str, Column] = {}
     outputs = []
-    for tokens in select.outputs:
-        if not tokens:
-            file_text.error("The list of outputs has a stray comma.", select.clauses["SELECT"][0].start)
-            continue
+    for tokens in _written_outputs(file_text, select):
         outputs.append(output := read_output(tokens))
         name = output.name
         if output.type is None:
@@ -50,10 +49,7 @@ def read_view_columns(file_text: FileText, select: Select) -> tuple[list[Column]
     """Like `read_columns`, but an output needs no cast and no name."""
     columns: dict[str, Column] = {}
     outputs = []
-    for tokens in select.outputs:
-        if not tokens:
-            file_text.error("The list of outputs has a stray comma.", select.clauses["SELECT"][0].start)
-            continue
+    for tokens in _written_outputs(file_text, select):
         outputs.append(output := read_output(tokens))
         # `f(*) AS x` is one column, while `* APPLY sum` only looks as if it had an alias.
         is_one = (output.alias and tokens[-2].key == "AS") or output.type or not _is_star(tokens)
@@ -63,6 +59,14 @@ def read_view_columns(file_text: FileText, select: Select) -> tuple[list[Column]
             file_text.error(f"Two outputs are named `{name}`.", tokens[-1].start, "Rename one of them.")
         columns[name] = Column(name, type_ or "")
     return list(columns.values()), outputs
+
+
+def _written_outputs(file_text: FileText, select: Select) -> Iterator[list[Token]]:
+    for tokens in select.outputs:
+        if tokens:
+            yield tokens
+        else:
+            file_text.error("The list of outputs has a stray comma.", select.clauses["SELECT"][0].start)
 
 
 def report_missing_commas(body: Body) -> None:

@@ -7,10 +7,6 @@ def source_table(source: Source) -> str:
     return source.relation
 
 
-def source_stream(source: Source) -> str:
-    return source.stream
-
-
 def replay_seconds(source: StreamSource, mode: str | None = None) -> str:
     return source.replay_seconds(mode)
 

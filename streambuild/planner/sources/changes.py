@@ -9,8 +9,8 @@ from streambuild.planner.draft import Draft, assemble
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Gate, Plan
 from streambuild.planner.request import Outside
-from streambuild.planner.sources.kafka import ManagedSource, built_source
 from streambuild.planner.sources.kinds import planner_of
+from streambuild.planner.sources.managed import ManagedSource, built_source
 from streambuild.project.sources import KafkaSource, Source, StreamSource
 from streambuild.sql import names
 

@@ -15,7 +15,7 @@ from streambuild.planner.request import Outside
 from streambuild.planner.sources.changes import protect_consumers
 from streambuild.planner.sources.holds import FIRST_VERSION_WITH_STOP
 from streambuild.planner.sources.ingests import create_ingest
-from streambuild.planner.sources.kafka import ManagedSource, built_source
+from streambuild.planner.sources.managed import ManagedSource, built_source
 from streambuild.planner.sources.progress import recorded_progress
 from streambuild.planner.steps import StepDraft
 from streambuild.project.sources import KafkaSource

@@ -12,7 +12,7 @@ from streambuild.planner.operations.retries import DecodeAgain, ForgetDecoded, P
 from streambuild.planner.plan import Plan
 from streambuild.planner.request import Outside
 from streambuild.planner.sources.changes import protect_consumers
-from streambuild.planner.sources.kafka import ManagedSource, built_source
+from streambuild.planner.sources.managed import ManagedSource, built_source
 from streambuild.planner.steps import StepDraft
 from streambuild.project.sources import KafkaSource
 from streambuild.sql import set_aside

@@ -16,7 +16,7 @@ from streambuild.planner.operations.groups import AwaitCommit, MoveGroup, Record
 from streambuild.planner.plan import Gate, Plan
 from streambuild.planner.request import Outside
 from streambuild.planner.sources.changes import protect_consumers
-from streambuild.planner.sources.kafka import ManagedSource, built_source
+from streambuild.planner.sources.managed import ManagedSource, built_source
 from streambuild.planner.sources.pauses import pause
 from streambuild.planner.sources.progress import count_read, ending_at
 from streambuild.project.sources import KafkaSource

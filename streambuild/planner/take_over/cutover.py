@@ -15,7 +15,7 @@ from streambuild.planner.rebuild.inputs import FIRST_VERSION_WITH_ATTACH_ALL
 from streambuild.planner.rebuild.shadows import feed_mark
 from streambuild.planner.rebuild.shared_tables import pipes_of
 from streambuild.planner.sources.holds import TableHold
-from streambuild.planner.sources.kafka import ManagedSource
+from streambuild.planner.sources.managed import ManagedSource
 from streambuild.planner.steps import StepDraft
 from streambuild.planner.take_over.matching import Handover
 from streambuild.planner.take_over.sides import FIRST_VERSION_WITH_START_TIME, Sides

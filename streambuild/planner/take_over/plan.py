@@ -20,7 +20,7 @@ from streambuild.planner.rebuild.model_checks import check_model
 from streambuild.planner.rebuild.shadows import column_to_cut, plain_definition, recomment
 from streambuild.planner.request import Outside
 from streambuild.planner.sources.adopted import plan_relay
-from streambuild.planner.sources.kafka import ManagedSource
+from streambuild.planner.sources.managed import ManagedSource
 from streambuild.planner.sources.tally import plan_tally
 from streambuild.planner.take_over.cutover import Cutover
 from streambuild.planner.take_over.matching import Handover, refuse_misfits
