@@ -24,7 +24,9 @@ class Doomed:
         self._log = project.root.parent / "doomed.log"
         words = [*arguments, "--project-dir", str(project.root)]
         marks = at if isinstance(at, list) else [at]
-        self.process = _processes.Process(target=_run, args=(words, marks, sent, self._log), daemon=True)
+        self.process = _processes.Process(
+            target=_run, args=(words, marks, sent, self._log, dict(os.environ)), daemon=True
+        )
         self.process.start()
 
     @property
@@ -61,7 +63,10 @@ def kill_points(project, *arguments, step=1, first=0):
         yield number
 
 
-def _run(words, marks, sent, log):
+def _run(words, marks, sent, log, environment):
+    # The fork server has the environment of the first test that used it.
+    os.environ.clear()
+    os.environ.update(environment)
     execute, numbers = Client.execute, itertools.count()
 
     def signal_then_execute(client, sql, *arguments, **options):
