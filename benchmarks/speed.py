@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from confluent_kafka import Producer
+from speed_growth import measure_holds, measure_plan
 from speed_projects import CASCADE, write_chains
 from speed_server import Target, replay_of, require_same_rows, selects_of_plan
 from speed_timing import Report, Sample, in_turn, megabytes, timed
@@ -21,7 +22,7 @@ from streambuild.sandbox import control
 from streambuild.warehouse.client import Client
 
 # In the order in which they run: the landing table only grows.
-PARTS = ("compile", "scale", "plan", "small", "large", "memory", "history", "ui")
+PARTS = ("compile", "scale", "plan", "small", "large", "memory", "history", "wide", "hold", "ui")
 _CLIENT_LIMIT = 150e6
 
 
@@ -83,6 +84,12 @@ class Benchmark:
             client.execute(f"DROP DATABASE {client.database} SYNC")
         few, many = counts
         self.report.figure("plan, SELECTs for 100 models / 10", str(many), str(few), many / few, 1)
+
+    def wide(self) -> None:
+        measure_plan(self.report, self.ours, self.sandbox, self.scratch, self.runs)
+
+    def hold(self) -> None:
+        measure_holds(self.report, self.ours, self.sandbox, self.scratch, self.runs)
 
     def small(self) -> None:
         self._rebuilds(1000, 0.3)

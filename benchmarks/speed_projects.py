@@ -64,6 +64,18 @@ def write_cascade(root: Path, broker: str) -> Path:
     return root
 
 
+def adopt_source(root: Path, table: str) -> str:
+    """Makes the source an adopted table, and gives the definition that the table needs."""
+    roles = "{_replay_partition: part, _replay_offset: place, _replay_timestamp: at}"
+    _write(
+        root / "sources" / "orders.yml",
+        f"sources:\n  - name: orders\n    kind: stream_table\n    table_name: {table}\n"
+        f"    replay_boundary: {{mode: offsets, columns: {roles}}}\n",
+    )
+    columns = "kafka_value String, part Int32, place Int64 DEFAULT rand(), at DateTime64(3) DEFAULT now64(3)"
+    return f"({columns}) ENGINE = MergeTree ORDER BY at"
+
+
 def landing_insert(table: str, start: int, end: int, apart_ms: float = 50) -> str:
     """Lands the messages `start` to `end` - 1, the same ones each time, on 4 partitions from 2025 on."""
     message = ", ',', ".join(

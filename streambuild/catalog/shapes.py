@@ -23,6 +23,11 @@ class Schedule:
     interval: str
     appends: bool = False
 
+    @property
+    def in_words(self) -> str:
+        number, unit = self.interval.lower().split()
+        return f"every {unit}" if number == "1" else f"every {number} {unit}s"
+
     def __str__(self) -> str:
         return f"EVERY {self.interval}{' APPEND' * self.appends}"
 

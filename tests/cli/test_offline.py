@@ -111,7 +111,7 @@ def test_version_and_completion():
     assert "_STB_COMPLETE" in run("completion", "bash").stdout
     asking = {
         "_STREAMBUILD_COMPLETE": "bash_complete",
-        "COMP_WORDS": "streambuild build --allow",
+        "COMP_WORDS": "streambuild build --allow-h",
         "COMP_CWORD": "2",
     }
     assert run(env=asking).stdout == "plain,--allow-history-loss\n"

@@ -142,5 +142,5 @@ def test_a_postgres_source_has_its_pages_before_it_is_built(project, ui, closed_
     project.write("sources/pg.yml", f"sources: [{{name: pg, kind: postgres, {keys}, refresh: 5 MINUTE}}]")
     project.model("people", 'SELECT id::UInt64 AS id FROM __source("pg")', 'order_by ["id"]')
     assert 500 not in statuses(ui, model="people", source="pg").values()
-    assert "every 5 minute, appending" in ui.get("/sources/pg")
+    assert "every 5 minutes, appending" in ui.get("/sources/pg")
     assert "has not been built" in ui.get("/panels/models/people/preview")

@@ -104,7 +104,7 @@ def _label(graph: Graph, name: str, focus: str, states: Mapping[str, str]) -> _L
         return _Label(role, "file" if kind == "file" else "source", kind.replace("_", " "), link)
     model = graph.models[name]
     engine = model.storage.family.removesuffix("MergeTree") or "MergeTree" if model.storage else model.kind
-    engine = f"every {model.schedule.interval.lower()}" if model.schedule else engine
+    engine = model.schedule.in_words if model.schedule else engine
     return _Label(role, model.kind, engine, link, _mark([name], states), model.description)
 
 
