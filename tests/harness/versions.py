@@ -74,7 +74,7 @@ def _served_over_http(version, folder):
     with subprocess.Popen(command, cwd=_REPOSITORY, env=environment, **pipes) as server:
         try:
             port = int(server.stdout.readline())
-            yield Connection("127.0.0.1", port, "default", "not-checked"), start_broker()
+            yield Connection("127.0.0.1", port, "default", ""), start_broker()
         finally:
             server.kill()
 

@@ -1,5 +1,7 @@
 """Kept history under kills, on shards and on Kafka."""
 
+import time
+
 import pytest
 
 from tests.harness.kills import kill_points
@@ -45,7 +47,9 @@ def test_all_shards_recompute_the_same_range(two_shards, tmp_path):
 @pytest.mark.also_on_kafka
 def test_a_kafka_model_keeps_what_its_landing_table_has_lost(project):
     project.with_stream().build()
-    project.produce([{"id": n, "key": n % 7, "amount": n} for n in range(50)], timestamp=1_700_000_000_000)
+    # The broker deletes what is older than a week, perhaps before it is read.
+    sent_at = int(time.time() - 3 * 86400) * 1000
+    project.produce([{"id": n, "key": n % 7, "amount": n} for n in range(50)], timestamp=sent_at)
     project.sent = 50
     project.assert_exact()
     project.execute("TRUNCATE TABLE raw__events")

@@ -34,7 +34,7 @@ def entries_views(project):
 @pytest.mark.also_on_older
 def test_no_insert_fails_and_no_name_is_stale_as_it_or_its_table_is_rebuilt(built):
     output = with_dictionary(built).build("--verbose")
-    assert built.client.connection.password not in output
+    assert "PASSWORD '[HIDDEN the connection.password]'" in output
     with traffic(built, (*STANDARD_READS, "SELECT count() FROM tbl__named WHERE name != ''")):
         write_names(built, "b")
         built.build("--changed")

@@ -152,13 +152,16 @@ def test_a_stalled_batch_of_one_topic_is_skipped_and_a_foreign_member_stops_a_se
     steer(project, "pause")
     monkeypatch.setattr("streambuild.warehouse.groups._LEAVING_SECONDS", 1)
     group = project.workspace().graph.sources["events"].group(project.database)
-    with Consumer({"bootstrap.servers": project.servers.broker, "group.id": group}) as stranger:
+    settings = {"bootstrap.servers": project.servers.broker, "group.id": group, "session.timeout.ms": 6000}
+    with Consumer(settings) as stranger:
         stranger.subscribe([first])
         stranger.poll(1)
         assert "another consumer is in it" in seek(project, "earliest", code=1)
     # As when a pause outlasts the broker's memory of the group.
-    project.servers.kafka.admin.delete_consumer_groups([group])[group].result()
-    assert "All 13 have been read before" in seek(project, f"{first}:0:4", f"{second}:0:0")
+    admin = project.servers.kafka.admin
+    wait_until(lambda: not admin.delete_consumer_groups([group])[group].exception())
+    # The failed seek has recorded what was read, so the offsets that this one passes are not skipped.
+    assert "0 messages skipped" in seek(project, f"{first}:0:4", f"{second}:0:0")
     steer(project, "resume")
     send(project, 2)
     project.assert_exact()
