@@ -160,8 +160,8 @@ def test_a_stalled_batch_of_one_topic_is_skipped_and_a_foreign_member_stops_a_se
     # As when a pause outlasts the broker's memory of the group.
     admin = project.servers.kafka.admin
     wait_until(lambda: not admin.delete_consumer_groups([group])[group].exception())
-    # The failed seek has recorded what was read, so the offsets that this one passes are not skipped.
-    assert "0 messages skipped" in seek(project, f"{first}:0:4", f"{second}:0:0")
+    # The failed seek has recorded what was read, so this one skips only the message that throws.
+    assert "1 message skipped, 0 read again" in seek(project, f"{first}:0:4", f"{second}:0:0")
     steer(project, "resume")
     send(project, 2)
     project.assert_exact()
