@@ -104,7 +104,7 @@ def test_a_retry_that_is_killed_passes_each_message_on_once(two_shards, tmp_path
 
         outage()
         kills = 0
-        for _ in kill_points(project, *RETRY, step=7, first=8):
+        for _ in kill_points(project, *RETRY, step=4, first=8):
             kills += 1
             project.run(*RETRY)
             project.assert_exact()
