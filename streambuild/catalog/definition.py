@@ -1,13 +1,14 @@
 """What a model's mark records of the build that made its table."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from streambuild.catalog.shapes import Column, Dictionary, ModelKind, Schedule, Storage
 from streambuild.catalog.spans import Span
+from streambuild.frozen import frozen
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Kept:
     """What a table remembers of the rows that it took over."""
 
@@ -27,7 +28,7 @@ class Kept:
         return f"where {self.time_column} is {' or '.join(map(str, self.current or ()))}"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Definition:
     """A model as it was built."""
 

@@ -1,17 +1,18 @@
 """What a mark says beyond its role. Every field has a default, so that older marks can lack it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from streambuild.catalog.shapes import Column
+from streambuild.frozen import frozen
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Details:
     """Each subclass belongs to one role; `marks.py` pairs them."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class ConsumerDetails(Details):
     """Of a Kafka table."""
 
@@ -20,7 +21,7 @@ class ConsumerDetails(Details):
     secret_keys: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class LandingDetails(Details):
     """Where a landing table's rows came from, in case its Kafka table is lost."""
 
@@ -32,7 +33,7 @@ class LandingDetails(Details):
     columns: tuple[tuple[str, str], ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class IngestDetails(Details):
     """Of the view that lands a Kafka table's messages."""
 
@@ -43,7 +44,7 @@ class IngestDetails(Details):
     paused_by_seek: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class ProgressDetails(Details):
     """Which offsets a Kafka source has read. Only a source whose group StreamBuild has moved has this."""
 
@@ -55,7 +56,7 @@ class ProgressDetails(Details):
     sent_until: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class RemovalDetails(Details):
     """What `erase` and `source seek` have removed from a source."""
 
@@ -67,7 +68,7 @@ class RemovalDetails(Details):
     keys: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class StreamDetails(Details):
     """Of the Null table through which models read an adopted table."""
 
@@ -79,14 +80,14 @@ class StreamDetails(Details):
     generation: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class TallyDetails(Details):
     mode: str = ""
     # It also counts the rows that the source held before the tally was made.
     complete: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class FileDetails(Details):
     digest: str = ""
     # Each a name and a type.
@@ -97,13 +98,13 @@ class FileDetails(Details):
         return [Column(*column) for column in self.columns]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class PostgresDetails(Details):
     address: str = ""
     secrets: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class FeedDetails(Details):
     """Of the materialized view that fills a model's table."""
 
@@ -111,14 +112,14 @@ class FeedDetails(Details):
     reads: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class EntriesDetails(Details):
     """Of the view that a dictionary loads from."""
 
     dictionary: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class StableDetails(Details):
     """Of the view through which readers see a virtual model."""
 
@@ -127,13 +128,13 @@ class StableDetails(Details):
     run: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class DistributedDetails(Details):
     cluster: str = ""
     fingerprint: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Deployment(Details):
     """One whole state of the virtual pipelines."""
 
@@ -152,7 +153,7 @@ class Deployment(Details):
     promoted_at: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class LockDetails(Details):
     command: str = "?"
     user: str = "?"
@@ -162,7 +163,7 @@ class LockDetails(Details):
     machine: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class CatchDetails(Details):
     """Of the table that catches an adopted table's rows during a hold."""
 

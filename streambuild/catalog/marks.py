@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -13,6 +13,7 @@ from streambuild.catalog.shapes import Column, Dictionary, Storage
 from streambuild.catalog.sinks import SinkDetails
 from streambuild.catalog.spans import Span
 from streambuild.errors import StreamBuildError
+from streambuild.frozen import frozen
 
 # Covers marks, journals, deployment records and run history alike.
 FORMAT_VERSION = 2
@@ -47,7 +48,7 @@ D = TypeVar("D", bound=Details)
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+@frozen
 class Mark:
     project: str
     role: Role

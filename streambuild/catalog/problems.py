@@ -1,7 +1,8 @@
 """What is wrong with a live warehouse. A mistake in a file, or a failed command, is a Diagnostic."""
 
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
+
+from streambuild.frozen import frozen
 
 Kind: TypeAlias = Literal[
     "held_source", "stale_lock", "leftovers", "view_without_target", "missing_input", "not_fed",
@@ -10,7 +11,7 @@ Kind: TypeAlias = Literal[
 ]  # fmt: skip
 
 
-@dataclass(frozen=True)
+@frozen
 class Problem:
     severity: Literal["warning", "error"]
     message: str
@@ -19,7 +20,7 @@ class Problem:
     shard: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Finding(Problem):
     """A problem of a kind that `doctor` knows. Its hint is the cure."""
 

@@ -1,17 +1,18 @@
 """Live tables and views, and one reading of the warehouse."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 from streambuild.catalog.definition import Definition
 from streambuild.catalog.marks import D, Mark, Role
 from streambuild.catalog.shapes import Column
+from streambuild.frozen import frozen
 
 WORK_PREFIX = "_streambuild_work_"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Relation:
     """A live table or view, in the server's spelling."""
 
@@ -88,7 +89,7 @@ class Relation:
         return self.mark.details_as(kind) if self.mark else kind()
 
 
-@dataclass(frozen=True)
+@frozen
 class Dependent:
     """A view or dictionary, in any database, that names this database and is not StreamBuild's."""
 
@@ -98,7 +99,7 @@ class Dependent:
     select: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Arrivals:
     """What has reached a source against what its table still holds, in rows by hour since 1970."""
 
@@ -144,7 +145,7 @@ class Arrivals:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Catalog:
     database: str
     version: tuple[int, int]

@@ -1,21 +1,23 @@
 """The shape of a table or dictionary: its columns, its engine, its keys and its schedule."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import lru_cache
 from typing import Literal, TypeAlias
+
+from streambuild.frozen import frozen
 
 ModelKind: TypeAlias = Literal["table", "view", "dictionary"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Column:
     name: str
     # Empty for a view's output that has no cast. The name may then be `*`.
     type: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Schedule:
     """When a scheduled model runs its whole query."""
 
@@ -32,7 +34,7 @@ class Schedule:
         return f"EVERY {self.interval}{' APPEND' * self.appends}"
 
 
-@dataclass(frozen=True)
+@frozen
 class Dictionary:
     key: tuple[str, ...]
     layout: str
@@ -40,7 +42,7 @@ class Dictionary:
     lifetime: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Storage:
     """A table's engine and keys, as SQL text."""
 

@@ -1,11 +1,11 @@
 """What the marks of a sink's relations record."""
 
 import hashlib
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from streambuild.catalog.details import Details
 from streambuild.catalog.shapes import Column
+from streambuild.frozen import frozen
 
 # A sink has one of each of the first four, and one of each of the others for every shape of its rows.
 Part: TypeAlias = Literal["batches", "queue", "sender", "capture", "outbox", "link", "deliver", "sweep"]
@@ -15,7 +15,7 @@ MESSAGE_KEY = Column("_key", "String")
 SHAPE_ID_LENGTH = 8
 
 
-@dataclass(frozen=True)
+@frozen
 class Shape:
     """The form in which rows leave. Those that wait keep theirs when the model changes."""
 
@@ -37,7 +37,7 @@ class Shape:
         return (*self.columns, *[MESSAGE_KEY] * bool(self.message_key), *[PERIOD] * (self.kind == "s3"))
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class SinkDetails(Details):
     part: Part = "batches"
     # Of `batches`: enough of the sink's keys for a promotion or a rollback to need no file.

@@ -8,6 +8,7 @@ from streambuild.compiler.file_text import Edit, FileText
 from streambuild.compiler.macros.calls import expand
 from streambuild.compiler.macros.library import BrokenMacros, Macros
 from streambuild.errors import StreamBuildError
+from streambuild.frozen import frozen
 from streambuild.project.files import read_text
 from streambuild.project.header import Header, next_header, parse_header
 from streambuild.project.problems import Problems
@@ -74,7 +75,7 @@ class Body:
         return self._tokens
 
 
-@dataclass(frozen=True)
+@frozen
 class Reader:
     settings: Settings
     macros: Macros

@@ -1,11 +1,11 @@
 """The audits that every project has: the arguments that each takes, and the query that it makes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from streambuild.catalog import Column
 from streambuild.compiler.model_header import fragment, one_or_more
+from streambuild.frozen import frozen
 from streambuild.project import values
 from streambuild.project.schema import Invalid, Rule
 from streambuild.sql.column_types import base_type
@@ -31,7 +31,7 @@ def _listed(value: Any) -> tuple[Any, ...]:
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class BuiltIn:
     arguments: Mapping[str, Rule]
     # Of each group, at least one argument must be given.

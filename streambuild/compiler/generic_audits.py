@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from streambuild.compiler.file_text import Edit, FileText
 from streambuild.compiler.model_header import one_or_more
+from streambuild.frozen import frozen
 from streambuild.project import values
 from streambuild.project.header import Tagged
 from streambuild.sql.lexer import key_at, tokenize
@@ -24,7 +24,7 @@ def _item(value: Any) -> Any:
 argument = one_or_more(_item)
 
 
-@dataclass(frozen=True)
+@frozen
 class Template:
     file_text: FileText
     # The keys of the template's own header, which are the defaults for each use of it.

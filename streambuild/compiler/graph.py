@@ -1,12 +1,13 @@
 """The compiled project: sources, models and the edges between them, by logical name."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Literal, TypeVar
 
 from streambuild.catalog import Column, Dictionary, ModelKind, Schedule, Storage
 from streambuild.errors import Diagnostic
+from streambuild.frozen import frozen
 from streambuild.project.pipelines import Pipeline
 from streambuild.project.settings import History, Mode, ReplayPolicy, Settings, Severity
 from streambuild.project.sinks import Sink
@@ -17,14 +18,14 @@ from streambuild.sql.quoting import Scalar, identifier
 Kind = TypeVar("Kind")
 
 
-@dataclass(frozen=True)
+@frozen
 class Edge:
     upstream: str
     downstream: str
     kind: Literal["driving", "reference", "mutable", "view", "sink", "into"]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Model:
     name: str
     pipeline: str
@@ -112,7 +113,7 @@ class Model:
         return self.query_lines[index] if self.query_lines else self.query_line + index
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Audit:
     """Each row that the query returns is a violation."""
 
@@ -131,7 +132,7 @@ class Audit:
         return tuple(dict.fromkeys(reference.name for reference in self.query.references))
 
 
-@dataclass(frozen=True)
+@frozen
 class Hook:
     """One statement of a file in `[hooks] after_build`."""
 
@@ -140,7 +141,7 @@ class Hook:
     line: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Comparison:
     """Passes when two self-contained SELECTs give the same rows, in the columns that `expected` has."""
 
@@ -152,7 +153,7 @@ class Comparison:
     columns: tuple[Column, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Assertion:
     """Passes when a self-contained SELECT returns no rows."""
 
@@ -160,7 +161,7 @@ class Assertion:
     sql: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class SqlTest:
     name: str
     file: str
@@ -170,7 +171,7 @@ class SqlTest:
     cases: tuple[Comparison | Assertion, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Graph:
     settings: Settings
     sources: Mapping[str, Source]

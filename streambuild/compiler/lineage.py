@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from streambuild.compiler.graph import Graph
+from streambuild.frozen import frozen
 from streambuild.sql.lexer import key_at, tokenize
 from streambuild.sql.query import Binding, Reference
 
@@ -28,7 +29,7 @@ class InputField(InputColumn):
     path: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelLineage:
     # Every output, in order. One that reads no column, such as `count()`, has no inputs.
     columns: Mapping[str, tuple[InputColumn, ...]]

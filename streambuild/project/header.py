@@ -2,9 +2,9 @@
 
 import math
 import re
-from dataclasses import dataclass
 from typing import Any
 
+from streambuild.frozen import frozen
 from streambuild.project.limits import MAX_VALUES, MOVE_DATA_OUT, TOO_MANY_VALUES
 from streambuild.project.schema import KeyPath
 from streambuild.sql.lexer import SqlSyntaxError, comment_end, scan_within_limit, words
@@ -28,7 +28,7 @@ _DECIMAL = re.compile(r"[-+]?(?:[0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))(?:[eE][-
 _INSIDE_A_QUERY = words("AS WITH SELECT DISTINCT FROM JOIN ON WHERE HAVING BY AND OR NOT IN WHEN THEN ELSE")
 
 
-@dataclass(frozen=True)
+@frozen
 class Tagged:
     """The value `word (key value, ...)`."""
 
@@ -36,7 +36,7 @@ class Tagged:
     options: dict[str, Any]
 
 
-@dataclass(frozen=True)
+@frozen
 class Header:
     values: dict[str, Any]
     # Where each key and list item starts in the file; the empty path is the header itself.

@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from streambuild.errors import ProjectError, did_you_mean
+from streambuild.frozen import frozen
 from streambuild.project import keys, values
 from streambuild.project.connection import read_connections
 from streambuild.project.document import Document, leaves
@@ -22,7 +22,7 @@ from streambuild.project.variables import Missing, Runaway, Variables
 _TTL_TWINS = (("managed_source_ttl", ("sources", "kafka")), ("model_ttl", ("models",)))
 
 
-@dataclass(frozen=True)
+@frozen
 class Configuration:
     settings: Settings
     variables: Variables

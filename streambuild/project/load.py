@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from streambuild.errors import StreamBuildError
+from streambuild.frozen import frozen
 from streambuild.project.document import Document
 from streambuild.project.files import entries
 from streambuild.project.keys import LOCAL_FILE, PROJECT_FILE
@@ -34,7 +34,7 @@ _NEAR_MISSES = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Project:
     settings: Settings
     sources: Mapping[str, Source]

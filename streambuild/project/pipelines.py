@@ -1,22 +1,23 @@
 """A pipeline directory and its `pipeline.toml`, with project defaults applied."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, TypeAlias
 
+from streambuild.frozen import frozen
 from streambuild.project.settings import AuditDefaults, History, Mode, ModelRetention, ReplayPolicy
 from streambuild.sql.quoting import Scalar
 
 SchemaPolicy: TypeAlias = Literal["allow_all", "allow_columns", "block"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Protection:
     warning: str
     confirmation: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Pipeline:
     name: str
     # Relative to the project, with forward slashes, as are the model files (sorted).

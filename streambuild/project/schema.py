@@ -5,10 +5,10 @@ of the classes here.
 """
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from streambuild.errors import did_you_mean
+from streambuild.frozen import frozen
 from streambuild.project.secrecy import masked_key
 
 KeyPath: TypeAlias = tuple[str | int, ...]
@@ -23,7 +23,7 @@ class Invalid(Exception):
         self.message, self.hint = message, hint
 
 
-@dataclass(frozen=True)
+@frozen
 class Record:
     """A table of keys that is valid only if all of them are. `build` gets them as keyword arguments."""
 
@@ -34,7 +34,7 @@ class Record:
     optional: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Each:
     """A table whose keys the author chooses."""
 
@@ -42,12 +42,12 @@ class Each:
     key: Convert = str
 
 
-@dataclass(frozen=True)
+@frozen
 class ListOf:
     item: Rule
 
 
-@dataclass(frozen=True)
+@frozen
 class Lazy:
     """A value whose variables are not read until it is needed."""
 
@@ -58,7 +58,7 @@ class NoEffect:
     """A key that is accepted and ignored."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Tolerated:
     """A key that once had no effect, and took any value. One that is invalid is still only ignored."""
 

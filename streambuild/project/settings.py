@@ -1,10 +1,11 @@
 """The project's configuration for one target, with every layer applied."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+from streambuild.frozen import frozen
 from streambuild.sql.quoting import Scalar
 
 Mode: TypeAlias = Literal["direct", "virtual"]
@@ -14,7 +15,7 @@ History: TypeAlias = Literal["replay", "keep", "forward_only"]
 Fallback: TypeAlias = Literal["full", "bounded_without_history"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Overrides:
     """The values from the command line, which override those from files."""
 
@@ -28,7 +29,7 @@ class Overrides:
     sandbox: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Connection:
     host: str
     port: int
@@ -44,7 +45,7 @@ class Connection:
         return f"{self.host}:{self.port}"
 
 
-@dataclass(frozen=True)
+@frozen
 class ReplayPolicy:
     """The window of a bounded replay for each kind of change, in seconds. None replays everything."""
 
@@ -53,7 +54,7 @@ class ReplayPolicy:
     fallback: Fallback = "full"
 
 
-@dataclass(frozen=True)
+@frozen
 class ModelRetention:
     seconds: int
     timestamp_column: str
@@ -61,7 +62,7 @@ class ModelRetention:
     when_missing: Literal["error", "skip"] = "error"
 
 
-@dataclass(frozen=True)
+@frozen
 class AuditDefaults:
     severity: Severity = "error"
     warmup: int = 0
@@ -73,7 +74,7 @@ class AuditDefaults:
 TOPICS = ("warehouse", "project", "source", "model", "refresh", "sink", "audit", "run")
 
 
-@dataclass(frozen=True)
+@frozen
 class Receiver:
     """A webhook that is sent notifications."""
 
@@ -84,13 +85,13 @@ class Receiver:
     severity: Severity
 
 
-@dataclass(frozen=True)
+@frozen
 class ReadinessLimits:
     maximum_lag: int = 30
     minimum_staged_row_ratio: float = 0.5
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     """The project's settings for one target. Durations are in seconds, and sizes in bytes."""
 

@@ -1,9 +1,10 @@
 """How ClickHouse turns the bytes of a Kafka message into typed columns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from streambuild.catalog import Column
+from streambuild.frozen import frozen
 from streambuild.sql.column_types import is_nullable
 from streambuild.sql.ddl import settings_clause, structure
 from streambuild.sql.quoting import Scalar, identifier, literal
@@ -12,7 +13,7 @@ _WHOLE_MESSAGE = Column("message", "String")
 _TIMESTAMP = "Tuple(seconds Nullable(Int64), nanos Int32)"
 
 
-@dataclass(frozen=True)
+@frozen
 class Decoding:
     # ClickHouse's name for the format.
     format: str = "JSONAsString"

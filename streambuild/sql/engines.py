@@ -1,10 +1,11 @@
 """Reads the engine clauses that the server reports, and compares them with what users wrote."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from operator import le
 
 from streambuild.catalog import engine_family
+from streambuild.frozen import frozen
 from streambuild.sql.lexer import Token, key_at, nest, split, tokenize, words
 from streambuild.sql.quoting import unquote
 
@@ -82,7 +83,7 @@ def _is_plain(text: str) -> bool:
     return all(character.isalnum() or character in " ()," for character in text)
 
 
-@dataclass(frozen=True)
+@frozen
 class Expiry:
     """One rule of a TTL that deletes rows or rolls them up. Its fields are SQL."""
 

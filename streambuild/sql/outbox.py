@@ -5,10 +5,9 @@ model --capture--> outbox --queue--> sender --> batches --deliver--> link --> de
                      +------------sweep------------+
 """
 
-from dataclasses import dataclass
-
 from streambuild.catalog import WORK_PREFIX, Column, Mark, Storage
 from streambuild.catalog.sinks import MESSAGE_KEY, PERIOD, SHAPE_ID_LENGTH, Part, Shape
+from streambuild.frozen import frozen
 from streambuild.sql.ddl import Ddl, column_list, settings_clause, structure
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import Scalar, identifier, literal
@@ -63,7 +62,7 @@ BATCH_COLUMNS = (
 BATCH_STORAGE = Storage("ReplacingMergeTree(number)", ("one",))
 
 
-@dataclass(frozen=True)
+@frozen
 class Pace:
     # The seconds whose rows are sent together. 0 sends rows as they come.
     period: int = 0
@@ -76,7 +75,7 @@ class Pace:
         return min(max(1, self.period // 10), 15) if self.period else 2
 
 
-@dataclass(frozen=True)
+@frozen
 class SinkSql:
     ddl: Ddl
     sink: str

@@ -1,8 +1,8 @@
 """The parameters of a view, such as `{day:Date}`, and the arguments that a reader gives for them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.sql.lexer import Token, flatten, key_at, nest, split, tokenize
 from streambuild.sql.quoting import identifier, literal, unquote
 
@@ -20,7 +20,7 @@ CERTAIN_ERRORS = frozenset(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Parameter:
     name: str
     type: str

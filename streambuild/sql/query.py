@@ -1,9 +1,10 @@
 """An author's SELECT, kept as written, with holes where it names its inputs."""
 
 from collections.abc import Callable, Container
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, TypeAlias
 
+from streambuild.frozen import frozen
 from streambuild.sql.dictionary_calls import inline_call
 from streambuild.sql.parameters import read_arguments, with_arguments
 from streambuild.sql.quoting import identifier
@@ -11,7 +12,7 @@ from streambuild.sql.quoting import identifier
 RefType: TypeAlias = Literal["reference", "mutable"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Reference:
     """One `__ref(...)` or `__source(...)` call. Its span includes the arguments, alias and FINAL after it."""
 
@@ -33,7 +34,7 @@ class Reference:
     with_rejected: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Binding:
     """What stands in for a reference: a quoted table name, a table function or a subquery in brackets."""
 
@@ -46,7 +47,7 @@ class Binding:
     key: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Query:
     """A SELECT with its macros expanded and no trailing semicolon. The text may end in a line comment."""
 

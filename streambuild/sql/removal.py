@@ -2,15 +2,15 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.sql.quoting import literal
 
 # Part of each mutation that StreamBuild starts, which tells it from a DELETE by hand.
 TAG = "_streambuild_removal"
 
 
-@dataclass(frozen=True)
+@frozen
 class Person:
     """Holds only salted hashes of the values, so that no plan, journal, mutation or query log has those."""
 

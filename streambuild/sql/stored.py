@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from streambuild.catalog import Catalog, Column, Storage
+from streambuild.frozen import frozen
 from streambuild.sql.lexer import Token, key_at, nest, split, tokenize, words
 from streambuild.sql.quoting import Scalar, unquote
 from streambuild.sql.select import is_subquery, parse_selects
@@ -24,7 +24,7 @@ class Place(NamedTuple):
         return f"{self.database}.{self.name}"
 
 
-@dataclass(frozen=True)
+@frozen
 class StoredTable:
     columns: tuple[Column, ...]
     storage: Storage
@@ -34,7 +34,7 @@ class StoredTable:
     unsupported: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class StoredView:
     """A materialized view."""
 

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, ClassVar, Self
 
 from streambuild.catalog import Storage
 from streambuild.catalog.sinks import Shape
+from streambuild.frozen import frozen
 from streambuild.project import values
 from streambuild.project.schema import Invalid, Record, Rule
 from streambuild.project.sources.entry import Entry
@@ -31,7 +32,7 @@ COMMON_KEYS: dict[str, Rule] = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class BaseSink(ABC):
     # Its `kind` in a sink file, and the keys that it takes there.
     kind: ClassVar[str]

@@ -1,10 +1,11 @@
 """`kind: kafka`: each new row becomes a message in a topic."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Self
 
 from streambuild.catalog.sinks import Shape
+from streambuild.frozen import frozen
 from streambuild.project import kafka_security, values
 from streambuild.project.interpolation import read_together
 from streambuild.project.schema import Each, Lazy, Record
@@ -23,7 +24,7 @@ FORMATS = ("JSONEachRow", "JSONCompactEachRow", "CSV", "TSV", "Avro", "ProtobufS
 PATIENCE_SECONDS = 25
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class KafkaSink(BaseSink):
     kind = "kafka"
     engine = "Kafka"

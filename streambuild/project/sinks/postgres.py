@@ -1,10 +1,10 @@
 """`kind: postgres`: each new row is upserted into a table in PostgreSQL."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from streambuild.catalog import Storage
 from streambuild.catalog.sinks import Shape
+from streambuild.frozen import frozen
 from streambuild.project.schema import Record
 from streambuild.project.sinks.base import COMMON_KEYS, BaseSink, column_names
 from streambuild.project.sources.postgres import TABLE_KEYS, read_password
@@ -14,7 +14,7 @@ from streambuild.sql.quoting import identifier, literal
 from streambuild.sql.secrets import Reveal
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class PostgresSink(BaseSink):
     kind = "postgres"
     engine = "PostgreSQL"

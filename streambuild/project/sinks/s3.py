@@ -1,10 +1,11 @@
 """`kind: s3`: the rows of each period become one file in a bucket."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from streambuild.catalog.sinks import PERIOD, Shape
+from streambuild.frozen import frozen
 from streambuild.project import values
 from streambuild.project.interpolation import read_together
 from streambuild.project.schema import Invalid, Lazy, Record
@@ -36,7 +37,7 @@ def _period(value: Any) -> int:
     return seconds
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class S3Sink(BaseSink):
     kind = "s3"
     engine = "S3"

@@ -1,9 +1,9 @@
 """`kind: stream_table`: somebody else's table, which StreamBuild reads and never alters."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
+from streambuild.frozen import frozen
 from streambuild.project.schema import Record, Rule, listing
 from streambuild.project.sources.base import COMMON_KEYS, FRESHNESS, IDENTIFIERS, BaseStream, read_freshness
 from streambuild.project.sources.entry import Entry
@@ -21,7 +21,7 @@ _ROLES_BY_MODE = {
 _ROLES: Rule = {role: text for roles in _ROLES_BY_MODE.values() for role in roles}
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class AdoptedSource(BaseStream):
     kind = "stream_table"
     keys = Record(

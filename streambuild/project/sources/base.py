@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 from streambuild.catalog import Column, Schedule
+from streambuild.frozen import frozen
 from streambuild.project import values
 from streambuild.project.schema import Each, Invalid, Record, Rule
 from streambuild.project.sources.entry import Entry
@@ -22,7 +23,7 @@ class Objection(NamedTuple):
     hint: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class BaseSource(ABC):
     # Its `kind` in a source file, and the keys that it takes there.
     kind: ClassVar[str]
@@ -128,7 +129,7 @@ class BaseSource(ABC):
         return None
 
 
-@dataclass(frozen=True)
+@frozen
 class Freshness:
     """Limits on the time since the last arrival, in seconds."""
 
@@ -155,7 +156,7 @@ def read_freshness(entry: Entry, found: Mapping[str, Any]) -> Freshness:
     return Freshness(**own) if crossed else merged
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class BaseStream(BaseSource):
     is_stream = True
 

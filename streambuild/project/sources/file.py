@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from streambuild.catalog import Column
+from streambuild.frozen import frozen
 from streambuild.project import values
 from streambuild.project.encoding import find_encoding
 from streambuild.project.schema import Each, Record, listing
@@ -29,7 +29,7 @@ _FORMATS: dict[str, Literal["csv", "tsv", "jsonl", "parquet"]] = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class FileSource(BaseSource):
     kind = "file"
     keys = Record(

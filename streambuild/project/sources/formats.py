@@ -3,12 +3,13 @@
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
 from streambuild.catalog import Column
 from streambuild.errors import ProjectError, did_you_mean
+from streambuild.frozen import frozen
 from streambuild.project import values
 from streambuild.project.schema import Each, Invalid, Rule, listing
 from streambuild.project.sources.entry import Entry
@@ -19,7 +20,7 @@ from streambuild.sql.landing import LANDING_COLUMNS
 from streambuild.sql.quoting import Scalar
 
 
-@dataclass(frozen=True)
+@frozen
 class _Rules:
     """The keys that a format needs and those that it may have, and its settings in ClickHouse."""
 
@@ -84,7 +85,7 @@ FORMAT_KEYS: dict[str, Rule] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Schema:
     """A schema file of the project."""
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from streambuild.catalog import Column
 from streambuild.errors import StreamBuildError
+from streambuild.frozen import frozen
 from streambuild.project import kafka_security, values
 from streambuild.project.interpolation import read_now, read_together
 from streambuild.project.schema import Each, Invalid, Lazy, Record
@@ -89,7 +90,7 @@ RETENTION = Record(
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class KafkaSource(BaseStream):
     kind = "kafka"
     keys = Record(

@@ -1,9 +1,9 @@
 """Places in a topic, as `start_from` and `source seek` name them."""
 
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from streambuild.frozen import frozen
 from streambuild.project.schema import Invalid
 from streambuild.project.values import parse_duration
 
@@ -15,7 +15,7 @@ class Partition(NamedTuple):
     number: int
 
 
-@dataclass(frozen=True)
+@frozen
 class Position:
     """A place in every partition: `earliest`, `latest`, or the first message at or after a time."""
 

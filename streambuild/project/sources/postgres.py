@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 from streambuild.catalog import Schedule
 from streambuild.errors import Diagnostic, ProjectError
+from streambuild.frozen import frozen
 from streambuild.project import values
 from streambuild.project.connection import HOST
 from streambuild.project.schema import Record, Rule
@@ -44,7 +44,7 @@ def read_password(variable: str | None, owner: str, file: str, line: int) -> dic
     return {"password": os.environ.get(variable or "", "")}
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class PostgresSource(BaseSource):
     kind = "postgres"
     keys = Record(

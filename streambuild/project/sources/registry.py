@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 from urllib.parse import quote
 
+from streambuild.frozen import frozen
 from streambuild.project import values
 from streambuild.project.interpolation import read_now, read_together
 from streambuild.project.schema import Invalid, Lazy, Record
@@ -30,7 +31,7 @@ REGISTRY = Record(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class SchemaRegistry:
     url: str
     has_login: bool = False
