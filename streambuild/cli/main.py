@@ -1,5 +1,6 @@
 """The program: finds the command, and turns every failure into a message and an exit code."""
 
+import atexit
 import gc
 import importlib
 import io
@@ -72,6 +73,8 @@ def program() -> None:
 def main(name: str | None = None) -> None:
     # A compile makes millions of objects and almost no cycles, so frequent garbage collection wastes time.
     gc.set_threshold(100_000)
+    # Otherwise the interpreter takes every module and class apart before the process ends.
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         # Users' text must not crash a terminal that cannot show it.
         if isinstance(stream, io.TextIOWrapper):

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import sys
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, is_dataclass
@@ -60,6 +59,8 @@ def print_table(
     headers: Sequence[str], rows: Iterable[Sequence[object]], right: Collection[str] = ()
 ) -> None:
     """A cell is any value, or a pair of a value and its colour. `right` names the right-aligned columns."""
+    import shutil
+
     from rich import box
     from rich.console import Console
     from rich.table import Table

@@ -1,6 +1,7 @@
 """Writes `target/`. Nothing reads it back: state lives in the warehouse."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -78,7 +79,9 @@ def write_compiled(graph: Graph, directory: Path) -> None:
         for folder in {name.rpartition("/")[0] for name in files}:
             (compiled / folder).mkdir(parents=True, exist_ok=True)
         for name, ddl in files.items():
-            (compiled / name).write_bytes((_GENERATED + ddl).encode())
+            # Making a Path for each of thousands of files takes nearly as long as writing them.
+            with open(os.path.join(compiled, name), "wb") as file:
+                file.write((_GENERATED + ddl).encode())
 
 
 def write_plan(root: Path, plan: dict[str, Any], script: str) -> None:
@@ -92,7 +95,7 @@ def write_plan(root: Path, plan: dict[str, Any], script: str) -> None:
 def write_json(path: Path, value: object) -> None:
     with _writing():
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(json.dumps(value).encode() + b"\n")
+        path.write_bytes(json.dumps(value, check_circular=False).encode() + b"\n")
 
 
 def _source(source: Source, database: str | None) -> dict[str, Any]:
@@ -100,9 +103,18 @@ def _source(source: Source, database: str | None) -> dict[str, Any]:
 
 
 def _model(model: Model) -> dict[str, Any]:
-    plain = ("pipeline", "mode", "kind", "relation", "file", "description", "tags", "source", "driving")
     return {
-        **{name: getattr(model, name) for name in (*plain, "inputs", "fingerprint")},
+        "pipeline": model.pipeline,
+        "mode": model.mode,
+        "kind": model.kind,
+        "relation": model.relation,
+        "file": model.file,
+        "description": model.description,
+        "tags": model.tags,
+        "source": model.source,
+        "driving": model.driving,
+        "inputs": model.inputs,
+        "fingerprint": model.fingerprint,
         "columns": [
             {
                 "name": column.name,

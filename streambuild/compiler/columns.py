@@ -41,7 +41,8 @@ def read_columns(file_text: FileText, select: Select) -> tuple[list[Column], lis
             file_text.error(f"Two outputs are named `{name}`.", tokens[-1].start, "Rename one of them.")
         else:
             columns[name] = Column(name, output.type)
-            _check_precedence(file_text, tokens, output)
+            if operator := _loose_operator(tokens, output):
+                _report_loose_operator(file_text, operator, output)
     return list(columns.values()), outputs
 
 
@@ -114,9 +115,8 @@ def _loose_operator(tokens: list[Token], output: Output) -> Token | None:
     return None if is_sound else loose_operator(output.expression)
 
 
-def _check_precedence(file_text: FileText, tokens: list[Token], output: Output) -> None:
-    if operator := _loose_operator(tokens, output):
-        written = " ".join(file_text.text[output.expression[0].start : output.expression[-1].end].split())
-        hint = f"Bracket the expression: `({written if len(written) < 60 else '...'})::{output.type}`."
-        message = f"`::{output.type}` casts only what follows `{operator.text}`, not all of `{output.name}`."
-        file_text.error(message, operator.start, hint)
+def _report_loose_operator(file_text: FileText, operator: Token, output: Output) -> None:
+    written = " ".join(file_text.text[output.expression[0].start : output.expression[-1].end].split())
+    hint = f"Bracket the expression: `({written if len(written) < 60 else '...'})::{output.type}`."
+    message = f"`::{output.type}` casts only what follows `{operator.text}`, not all of `{output.name}`."
+    file_text.error(message, operator.start, hint)

@@ -16,8 +16,10 @@ _EXPRESSIONS = ("default", "materialized", "alias")
 
 def with_declared(block: Block, keys: Mapping[str, Any], outputs: Sequence[Column]) -> list[Column]:
     """All columns of the table, in their order. Reports the entries of `columns` that do not fit."""
+    if "columns" not in keys:
+        return list(outputs)
     columns, names = list(outputs), [column.name for column in outputs]
-    for name, about in keys.get("columns", {}).items():
+    for name, about in keys["columns"].items():
         path, given = ("columns", name), [key for key in _EXPRESSIONS if key in about]
         if len(given) > 1:
             block.error((*path, given[1]), f"`{given[0]}` and `{given[1]}` exclude each other.", "Keep one.")

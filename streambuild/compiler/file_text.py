@@ -9,6 +9,8 @@ from typing import NamedTuple
 from streambuild.project.problems import Problems
 from streambuild.sql.lexer import SqlSyntaxError
 
+_NEAR_THE_TOP = 2000
+
 
 class Edit(NamedTuple):
     start: int
@@ -57,6 +59,10 @@ class FileText:
                 offset, author = (edit.end + beyond, author) if beyond >= 0 else (edit.start, edit.author)
             file_text = file_text.parent
         if not file_text.line_starts:
+            # Most files are asked only where their query starts, which needs no table of all lines.
+            if 0 <= offset <= min(_NEAR_THE_TOP, len(file_text.text)):
+                above = file_text.text[:offset]
+                return above.count("\n") + 1, offset - above.rfind("\n"), author
             file_text.line_starts = [0, *accumulate(len(line) + 1 for line in file_text.text.split("\n"))]
         line = bisect_right(file_text.line_starts, offset)
         return line, offset - file_text.line_starts[line - 1] + 1, author

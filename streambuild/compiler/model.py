@@ -187,16 +187,20 @@ def _fingerprint(
         parts += [_unformatted_text(text or "") for text in fragments]
         parts += sorted((name, str(value)) for name, value in storage.settings.items())
         # Each only if it is set, so that a model without them has the fingerprint that it always had.
-        design = {
+        design: dict[str, Mapping[Any, str]] = {
             "primary_key": dict(enumerate(storage.primary_key)),
             "sample_by": {0: storage.sample_by} if storage.sample_by else {},
-            **{key: getattr(storage, key) for key in ("indexes", "projections", "codecs", "column_ttls")},
+            "indexes": storage.indexes,
+            "projections": storage.projections,
+            "codecs": storage.codecs,
+            "column_ttls": storage.column_ttls,
             "expressions": storage.expressions,
             "into": {0: into} if into else {},
         }
         parts += sorted(
             (key, name, _unformatted_text(text))
             for key, texts in design.items()
+            if texts
             for name, text in texts.items()
         )
     return sha256(repr(parts).encode(errors="replace")).hexdigest()[:16]

@@ -166,7 +166,8 @@ def read_keys(block: Block, pipeline: Pipeline) -> dict[str, Any]:
 
 def by_column(keys: Mapping[str, Any], key: str) -> dict[str, str]:
     """What the header says under `key` for each column that has it."""
-    return {column: about[key] for column, about in keys.get("columns", {}).items() if key in about}
+    columns = keys.get("columns")
+    return {column: about[key] for column, about in columns.items() if key in about} if columns else {}
 
 
 def relation_name(block: Block, keys: Mapping[str, Any], name: str, pipeline: Pipeline) -> str:
@@ -183,6 +184,8 @@ def relation_name(block: Block, keys: Mapping[str, Any], name: str, pipeline: Pi
 
 
 def replay_policy(keys: Mapping[str, Any], inherited: ReplayPolicy) -> ReplayPolicy:
+    if "replay_on_change" not in keys and "bounded_replay_fallback" not in keys:
+        return inherited
     own = {key: values.parse_replay_window(text) for key, text in keys.get("replay_on_change", {}).items()}
     return ReplayPolicy(
         own.get("breaking", inherited.breaking),

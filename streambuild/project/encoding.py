@@ -25,6 +25,22 @@ class Encoding(NamedTuple):
     has_utf8: bool = False
 
 
+_PLAIN = Encoding("utf-8")
+
+
+def read_decoded(file: str) -> tuple[str, Encoding]:
+    """The file's text with LF line ends and no byte order mark, and its encoding."""
+    with open(file, "rb", buffering=0) as stream:
+        content = stream.readall()
+    # The usual file is plain, and a project has thousands, so it is opened only once.
+    if content.isascii() and b"\0" not in content:
+        text, encoding = content.decode(), _PLAIN
+    else:
+        encoding = find_encoding(file)
+        text = content.decode(encoding.name).lstrip("\ufeff")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text, encoding
+
+
 def find_encoding(file: str | Path) -> Encoding:
     """What a byte order mark says, or else UTF-8.
 
@@ -32,9 +48,6 @@ def find_encoding(file: str | Path) -> Encoding:
     """
     with open(file, "rb") as stream:
         start = stream.peek(4)
-        # The usual file is short and plain, and a project has thousands.
-        if start.isascii() and b"\0" not in start and len(start) == os.fstat(stream.fileno()).st_size:
-            return Encoding("utf-8")
         for name in _UNICODE:
             if start.startswith("\ufeff".encode(name)):
                 return Encoding(name, has_mark=True)

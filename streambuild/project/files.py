@@ -6,7 +6,7 @@ import stat
 import unicodedata
 from pathlib import Path
 
-from streambuild.project.encoding import find_encoding
+from streambuild.project.encoding import read_decoded
 from streambuild.project.limits import MAX_FILE_BYTES, MOVE_DATA_OUT
 from streambuild.project.problems import Problems
 
@@ -23,12 +23,16 @@ def name_of(path: str, suffix: str = "") -> str:
     macOS may store `é` as `e` and an accent, where editors and other systems write one character.
     """
     name = path.rpartition("/")[2].removesuffix(suffix)
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))
+    return unicodedata.normalize("NFC", _as_utf8(name))
+
+
+def _as_utf8(path: str) -> str:
+    return path if path.isascii() else os.fsencode(path).decode(errors="replace")
 
 
 def read_text(root: Path, relative: str, problems: Problems) -> str | None:
     """The file's text with LF line ends, or None after recording why it cannot be read."""
-    if "\ufffd" in os.fsencode(relative).decode(errors="replace"):
+    if "\ufffd" in _as_utf8(relative):
         problems.error("This path is not UTF-8.", relative, hint="Rename the file or folder.")
         return None
     path = os.path.join(root, relative)
@@ -44,8 +48,7 @@ def read_text(root: Path, relative: str, problems: Problems) -> str | None:
                 hint=MOVE_DATA_OUT,
             )
             return None
-        encoding = find_encoding(path)
-        text = Path(path).read_text(encoding.name).lstrip("\ufeff")
+        text, encoding = read_decoded(path)
     except OSError as error:
         hint = "Check that it exists and that you may read it."
         problems.error(f"Cannot read the file: {error.strerror}.", relative, hint=hint)

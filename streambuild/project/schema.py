@@ -97,6 +97,8 @@ class Checker:
             self.fail(path, f"{describe(path)} needs {names}.", f"Add {names}.")
 
     def apply(self, value: Any, rule: Rule, path: KeyPath) -> Any:
+        if callable(rule):
+            return rule(value)
         if isinstance(rule, NoEffect):
             self.ignored.append(path)
             return None
@@ -121,7 +123,7 @@ class Checker:
                 raise Invalid("must be a list", "Put its items in square brackets.")
             items = (self.check(item, rule.item, (*path, index)) for index, item in enumerate(value))
             return tuple(item for item in items if item is not None)
-        return rule.convert(value) if isinstance(rule, Lazy) else rule(value)
+        return rule.convert(value)
 
     def _table(self, value: Any, keys: Mapping[str, Rule], path: KeyPath) -> dict[str, Any]:
         valid = {}

@@ -23,6 +23,7 @@ _TOKEN = re.compile(
     )""",
     re.VERBOSE | re.DOTALL,
 )
+_KINDS = ("", *_TOKEN.groupindex)
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _PYTHON_TEXT = r"""'''(?:[^\\]|\\.)*?'''|\"\"\"(?:[^\\]|\\.)*?\"\"\"|'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # What matters inside a macro call: Python's strings and comments, brackets, the sign of a nested call, and a
@@ -72,18 +73,19 @@ def scan(text: str, position: int = 0) -> Iterator[Token]:
     key = ""
     while True:
         for match in _TOKEN.finditer(text, position):
-            kind: str = match.lastgroup  # type: ignore[assignment]
-            piece = match[kind]
+            # By number, because finding a group by its name is slower.
+            group: int = match.lastindex  # type: ignore[assignment]
+            kind, piece = _KINDS[group], match[group]
             if kind == "word":
                 key = "." + piece if key == "." else piece.upper()
             elif kind == "rare":
                 break
             else:
                 key = piece
-            yield Token(kind, piece, match.start(kind), key)
+            yield Token(kind, piece, match.start(group), key)
         if not piece:
             return
-        start = match.start(kind)
+        start = match.start(group)
         kind, position = _finish_rare(text, piece, start)
         if kind != "comment":
             key = text[start:position]
@@ -188,13 +190,15 @@ def flatten(tokens: Sequence[Token]) -> list[Token]:
 
 def split(tokens: Sequence[Token], separator: str = ",") -> list[list[Token]]:
     """Splits nested tokens at each separator. A trailing separator adds no piece."""
-    pieces: list[list[Token]] = [[]]
+    pieces = []
+    piece: list[Token] = []
     for token in tokens:
         if token.key == separator:
-            pieces.append([])
+            pieces.append(piece)
+            piece = []
         else:
-            pieces[-1].append(token)
-    return pieces if pieces[-1] else pieces[:-1]
+            piece.append(token)
+    return [*pieces, piece] if piece else pieces
 
 
 def key_at(tokens: Sequence[Token], index: int) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-import secrets
+import os
 import time
 
 from streambuild.catalog import WORK_PREFIX, Mark
@@ -19,7 +19,7 @@ RUN_ID = r"\d{8}T\d{6}Z_[A-Za-z0-9]{1,32}"
 
 def new_run_id() -> str:
     """An id such as `20260301T090000Z_4f2a1c`. Deployment ids have the same form."""
-    return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}_{secrets.token_hex(3)}"
+    return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}_{os.urandom(3).hex()}"
 
 
 def kafka(source: str) -> str:

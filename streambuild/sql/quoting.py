@@ -36,6 +36,8 @@ def literal(value: Value) -> str:
 
 def unquote(text: str) -> str:
     """The value of a quoted string or name, read as ClickHouse reads it. Bare words pass through."""
+    if text.isidentifier():
+        return text
     quote = text[:1]
     if quote == "$" and text.count("$") >= 4:
         fence = text.index("$", 1) + 1

@@ -112,14 +112,14 @@ def _arguments(tokens: Sequence[Token], index: int) -> tuple[str, RefType | None
     # Names that come from file names are normalized in the same way.
     name = unicodedata.normalize("NFC", unquote(tokens[at].text))
     ref_type = None
-    if [key_at(tokens, at + step) for step in (1, 2, 3)] == [",", "REF_TYPE", "="] and at + 4 < len(tokens):
+    if _option_after(tokens, at) == "REF_TYPE" and at + 4 < len(tokens):
         at += 4
         written = unquote(tokens[at].text)
         ref_type = _REF_TYPES.get(written)
         if ref_type is None:
             hint = did_you_mean(written, _REF_TYPES) or 'Write "reference" or "mutable".'
             raise SqlSyntaxError(f"Unknown ref_type `{written}`.", tokens[at].start, hint)
-    with_rejected = [key_at(tokens, at + step) for step in (1, 2, 3)] == [",", "MESSAGES", "="]
+    with_rejected = _option_after(tokens, at) == "MESSAGES"
     if with_rejected and unquote(key_at(tokens, at := at + 4)) != "all":
         raise SqlSyntaxError(
             '`messages` can only be "all".', call.start, "Leave it out for the readable ones."
@@ -128,6 +128,11 @@ def _arguments(tokens: Sequence[Token], index: int) -> tuple[str, RefType | None
     if key_at(tokens, at) != ")":
         raise SqlSyntaxError(f"{call.text} takes a name and an optional ref_type.", call.start, usage)
     return name, ref_type, with_rejected, at
+
+
+def _option_after(tokens: Sequence[Token], at: int) -> str | None:
+    """The key of `name`, if `, name =` follows the token."""
+    return tokens[at + 2].key if key_at(tokens, at + 1) == "," and key_at(tokens, at + 3) == "=" else None
 
 
 def _stands_for_a_table(tokens: Sequence[Token], index: int) -> bool:

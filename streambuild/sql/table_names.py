@@ -10,6 +10,7 @@ from streambuild.sql.select import is_subquery
 
 _OWN_ROWS = words("__REF __SOURCE VALUES NUMBERS")
 _ENDS_THE_TABLES = words("SELECT ARRAY PREWHERE WHERE GROUP HAVING WINDOW QUALIFY ORDER LIMIT SETTINGS USING")
+_KEYWORDS = _ENDS_THE_TABLES | words("FROM JOIN WITH")
 # For each function that reads a table: the position of the argument that names the table or its database.
 _TAKE_A_TABLE = {"JOINGET": 0, "JOINGETORNULL": 0, "MERGE": 0, "LOOP": 0}
 _TAKE_A_TABLE |= dict.fromkeys(["REMOTE", "REMOTESECURE", "CLUSTER", "CLUSTERALLREPLICAS"], 1)
@@ -41,6 +42,10 @@ def _tables(tokens: Sequence[Token], hidden: frozenset[str], in_select: bool) ->
     before = ""
     for index, token in enumerate(tokens):
         key = token.key
+        # Most tokens are parts of outputs and conditions, which none of the rules below concerns.
+        if not (token.inner or lists_tables or in_with or key in _KEYWORDS or before == "IN"):
+            before = key
+            continue
         if token.inner:
             if key == "(" and before in _TAKE_A_TABLE:
                 yield from _in_arguments(tokens[index - 1], split(token.inner))
