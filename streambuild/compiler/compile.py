@@ -11,7 +11,6 @@ from streambuild.compiler.graph import Graph, Model
 from streambuild.compiler.hooks import compile_hooks
 from streambuild.compiler.linking import link
 from streambuild.compiler.macros.library import BrokenMacros, loaded_macros
-from streambuild.compiler.macros.models import PipelineNamingContext
 from streambuild.compiler.model import compile_model
 from streambuild.compiler.namespace import Namespace
 from streambuild.compiler.sinks import compile_sinks
@@ -91,10 +90,13 @@ def _model_name(file: str) -> str:
 
 
 def _read_models(pipeline: Pipeline, reader: Reader, names: Namespace) -> None:
+    # All files are read first. Calls to the system between the models would slow their compilation down.
+    found = []
     for file in pipeline.model_files:
         name = _model_name(file)
         claimed = names.claim(name, file)
-        block = next(reader.blocks(file, "MODEL"), None) if pipeline.enabled else None
+        found.append((name, claimed, next(reader.blocks(file, "MODEL"), None) if pipeline.enabled else None))
+    for name, claimed, block in found:
         # A disabled model is not compiled, so it may be unfinished.
         if not pipeline.enabled or (block and str(block.header.values.get("enabled")).lower() == "false"):
             names.disabled[name] = pipeline.name
@@ -129,6 +131,8 @@ def _check_pipeline_name(pipeline: Pipeline, source: str | None, reader: Reader)
     macro = reader.settings.pipeline_naming_macro
     if macro is None:
         return
+    from streambuild.compiler.macros.models import PipelineNamingContext
+
     model_names = tuple(sorted(map(_model_name, pipeline.model_files)))
     context = PipelineNamingContext(pipeline.name, source, model_names, pipeline.directory, pipeline.mode)
     try:

@@ -137,7 +137,7 @@ def refuse_table_reads(body: Body, path: DrivingPath) -> None:
 
 def passed_times(body: Body, path: DrivingPath) -> tuple[str, ...]:
     """The time columns that every level passes on unchanged. A doubtful column is left out."""
-    times = {output.name for output in path.levels[0].outputs if output.type} & set(TIME_COLUMNS)
+    times = {output.name for output in path.levels[0].outputs if output.type and output.name in TIME_COLUMNS}
     if not times or len(path.ends) != 1 or any(_makes_up_rows(level.select) for level in path.levels):
         return ()
     # Any other alias of the same name might be what the column resolves to.
@@ -155,8 +155,8 @@ def passed_times(body: Body, path: DrivingPath) -> tuple[str, ...]:
 
 
 def _makes_up_rows(select: Select) -> bool:
-    clauses = (token for clause in ("FROM", "GROUP", "ORDER") for token in select.clauses.get(clause, ()))
-    return any(token.key in ("RIGHT", "FULL", "ROLLUP", "CUBE", "SETS", "FILL") for token in clauses)
+    keys = {token.key for clause in ("FROM", "GROUP", "ORDER") for token in select.clauses.get(clause, ())}
+    return not keys.isdisjoint(("RIGHT", "FULL", "ROLLUP", "CUBE", "SETS", "FILL"))
 
 
 def _inputs_behind(names: set[str], level: Level, shadows: set[str]) -> set[str] | None:

@@ -20,7 +20,6 @@ from streambuild.compiler.graph import Model
 from streambuild.compiler.hazards import warn_of_hazards, warn_of_outside_engine
 from streambuild.compiler.model_header import by_column, read_keys, relation_name, replay_policy
 from streambuild.compiler.storage import StorageReader
-from streambuild.compiler.time_columns import check_time_column
 from streambuild.project.pipelines import Pipeline
 from streambuild.project.sources import Source
 from streambuild.sql.expressions import unformatted
@@ -65,7 +64,7 @@ def compile_model(
     read = read_view_columns if kind == "view" else read_columns
     columns, outputs = read(body.file_text, select) if select else ([], [])
     all_columns = select is not None and len(columns) == len(select.outputs)
-    all_columns = all_columns and all(column.name != "*" for column in columns)
+    all_columns = all_columns and "*" not in [column.name for column in columns]
     columns = with_declared(block, keys, columns) if all_columns else columns
     types = {column.name: column.type for column in columns}
 
@@ -128,6 +127,8 @@ def compile_model(
         tags=tuple(dict.fromkeys((*keys.get("tags", ()), *pipeline.tags))),
     )
     if model.time_column and storage and all_columns and not body.file_text.errors:
+        from streambuild.compiler.time_columns import check_time_column
+
         check_time_column(block, model)
     named = tables_named(written.nested)
     written.forget_tokens()

@@ -82,7 +82,8 @@ class _Parser:
     def advance(self) -> None:
         while match := _PIECE.match(self.text, self.end):
             self.kind = match.lastgroup or ""
-            self.piece, (self.start, self.end) = match[self.kind], match.span(self.kind)
+            self.piece, self.end = match[self.kind], match.end()
+            self.start = self.end - len(self.piece)
             if self.kind != "comment":
                 return
             self.end = comment_end(self.text, self.start)

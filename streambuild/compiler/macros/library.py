@@ -11,7 +11,6 @@ from pathlib import Path
 from types import MappingProxyType, ModuleType
 from typing import Any
 
-from streambuild.compiler.macros.models import MacroContext
 from streambuild.errors import StreamBuildError, did_you_mean
 from streambuild.project.files import find_files, read_text
 from streambuild.project.problems import Problems
@@ -163,7 +162,9 @@ def _location(module: ModuleType) -> str:
     return str(attributes.get("__file__") or next(iter(attributes.get("__path__", ())), ""))
 
 
-def _context(settings: Settings) -> MacroContext:
+def _context(settings: Settings) -> object:
+    from streambuild.compiler.macros.models import MacroContext
+
     return MacroContext(
         adapter_name="clickhouse",
         dialect="clickhouse",
