@@ -56,9 +56,11 @@ class DrivingPath:
 
     def second_reads(self, flat: Sequence[Token]) -> Iterator[Token]:
         """The places outside the path where the query reads one of the path's CTEs again."""
+        if not self.entries:
+            return
         entries = {token for tokens in self.entries.values() for token in tokens}
         names = {cte.name.text for cte in self.entries}
-        for before, token in pairwise(flat if names else ()):
+        for before, token in pairwise(flat):
             if token.text in names and before.key in ("FROM", "JOIN", "IN") and token not in entries:
                 yield token
 

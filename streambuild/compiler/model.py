@@ -1,12 +1,10 @@
 """Compiles one model file, as far as that is possible without the other models."""
 
-from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import sha256
 from itertools import accumulate
-from operator import attrgetter
 from typing import Any
 
 from streambuild.catalog import Dictionary, Schedule, Storage
@@ -23,13 +21,11 @@ from streambuild.compiler.storage import StorageReader
 from streambuild.project.pipelines import Pipeline
 from streambuild.project.sources import Source
 from streambuild.sql.expressions import unformatted
-from streambuild.sql.lexer import SqlSyntaxError, Token, tokenize
+from streambuild.sql.lexer import SqlSyntaxError, Token, index_at, tokenize
 from streambuild.sql.outputs import Output, plain_column
 from streambuild.sql.parameters import find_parameters
 from streambuild.sql.select import Select
 from streambuild.sql.table_names import TableName, tables_named
-
-_START = attrgetter("start")
 
 
 @dataclass(slots=True)
@@ -218,14 +214,14 @@ def _unformatted_text(text: str) -> str:
 def _with_plain_references(body: Body) -> list[Token]:
     """The body's tokens, with one token for each reference, so that its quotes and AS make no difference."""
     tokens: list[Token] = []
-    position = 0
+    flat, position = body.flat, 0
     for reference in body.query.references:
-        tokens += body.flat[position : bisect_left(body.flat, reference.start, key=_START)]
+        tokens += flat[position : index_at(flat, reference.start)]
         text = repr(
             (reference.function, reference.name, reference.ref_type, reference.alias, reference.final)
             + ("all",) * reference.with_rejected
         )
         text += _unformatted_text(reference.arguments) if reference.arguments else ""
         tokens.append(Token("word", text, reference.start, text))
-        position = bisect_left(body.flat, reference.end, key=_START)
-    return tokens + body.flat[position:]
+        position = index_at(flat, reference.end)
+    return tokens + flat[position:]

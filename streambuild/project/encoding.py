@@ -1,7 +1,6 @@
 """Chooses the encoding in which a project file or a lookup file is read."""
 
 import io
-import os
 import re
 from pathlib import Path
 from typing import NamedTuple

@@ -1,34 +1,43 @@
 """Splits SQL into tokens as ClickHouse does, and nests them by their brackets."""
 
 import re
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import attrgetter
 
 from streambuild.errors import StreamBuildError
 
 MAX_NESTING = 200
 
-# Each match is the gap before a token, then the token. A block comment or a heredoc that it starts
-# is finished by hand, because comments nest and a heredoc's end depends on its start.
-_TOKEN = re.compile(
-    r"""
-    (?:[\s\ufeff\u200b-\u200d\u2060]++ | (?:--|//|\#[ !])[^\n]*+ | \#(?=\r?\n|\Z))*+
-    (?: (?P<word> [^\W\d][\w$]*+ )
-      | (?P<symbol> [(),\[\].] | :: | -> | <=> | [<>!=]= | <> | \|\| | @@ | [-+*%=<>?:;{}^|] | /(?!\*) )
-      | (?P<string> '(?:[^'\\]++|\\.|'')*+' | \u2018[^\u2019]*+\u2019 )
-      | (?P<number> (?: (?<=\.)\d++ | 0[xX][\da-fA-F_]++(?:\.[\da-fA-F]*+)?(?:[pP][-+]?\d++)? | 0[bB][01_]++
-                      | \d[\d_]*+(?:\.[\d_]*+)?(?:[eE][-+]?\d++)? ) (?!\w) )
-      | (?P<quoted> `(?:[^`\\]++|\\.|``)*+` | "(?:[^"\\]++|\\.|"")*+" | \u201c[^\u201d]*+\u201d )
-      | (?P<rare> /\* | \$\w*+\$ | @[^\W\d]\w*+\( | [\w$]++ | . | \Z )
-    )""",
+_GAP = r"(?:[\s\ufeff\u200b-\u200d\u2060]++ | (?:--|//|\#[ !])[^\n]*+ | \#(?=\r?\n|\Z))*+"
+_USUAL_KINDS = {
+    "word": r"[^\W\d][\w$]*+",
+    "symbol": r"[(),\[\].] | :: | -> | <=> | [<>!=]= | <> | \|\| | @@ | [-+*%=<>?:;{}^|] | /(?!\*)",
+    "string": r"'(?:[^'\\]++|\\.|'')*+' | \u2018[^\u2019]*+\u2019",
+    "number": r"""(?: (?<=\.)\d++ | 0[xX][\da-fA-F_]++(?:\.[\da-fA-F]*+)?(?:[pP][-+]?\d++)? | 0[bB][01_]++
+                    | \d[\d_]*+(?:\.[\d_]*+)?(?:[eE][-+]?\d++)? ) (?!\w)""",
+    "quoted": r"""`(?:[^`\\]++|\\.|``)*+` | "(?:[^"\\]++|\\.|"")*+" | \u201c[^\u201d]*+\u201d""",
+}
+# Only the start of any other token. A block comment or a heredoc is finished by hand, because comments nest
+# and a heredoc's end depends on its start.
+_RARE = r"/\* | \$\w*+\$ | @[^\W\d]\w*+\( | [\w$]++ | . | \Z"
+# A gap, then a token in the group that is named after its kind.
+_GROUPS = "|".join(f"(?P<{kind}> {form} )" for kind, form in {**_USUAL_KINDS, "rare": _RARE}.items())
+_TOKEN = re.compile(f"{_GAP} (?: {_GROUPS} )", re.VERBOSE | re.DOTALL)
+# A piece is a gap and a token of a usual kind; the commonest are tried first. At any other token, the second
+# branch takes the rest of the text, which ends the search.
+_PIECE = re.compile(
+    rf"( \s*+ (?: [a-zA-Z_][\w$]*+ | [(),] | :: | {_GAP} (?: {'|'.join(_USUAL_KINDS.values())} ))) | .++",
     re.VERBOSE | re.DOTALL,
 )
-_KINDS = ("", *_TOKEN.groupindex)
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _PYTHON_TEXT = r"""'''(?:[^\\]|\\.)*?'''|\"\"\"(?:[^\\]|\\.)*?\"\"\"|'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # What matters inside a macro call: Python's strings and comments, brackets, the sign of a nested call, and a
 # quote that opens no string.
 MACRO_PIECE = re.compile(_PYTHON_TEXT + r"""|#[^\n]*|[()@'"]""", re.DOTALL)
+_START = attrgetter("start")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _BRACKETS = frozenset("()[]{}")
 
@@ -65,31 +74,45 @@ class Token:
 
 def tokenize(text: str) -> list[Token]:
     """Every token but spacing and comments."""
-    return list(scan(text))
+    return list(_tokens(text, 0, _PIECE.findall))
 
 
 def scan(text: str, position: int = 0) -> Iterator[Token]:
     """Like `tokenize`, but lazy: it reads only as much text as the caller asks for."""
+    return _tokens(text, position, lambda text, start: (match[1] for match in _PIECE.finditer(text, start)))
+
+
+def _tokens(text: str, position: int, find_pieces: Callable[[str, int], Iterable[str]]) -> Iterator[Token]:
     key = ""
     while True:
-        for match in _TOKEN.finditer(text, position):
-            # By number, because finding a group by its name is slower.
-            group: int = match.lastindex  # type: ignore[assignment]
-            kind, piece = _KINDS[group], match[group]
-            if kind == "word":
-                key = "." + piece if key == "." else piece.upper()
-            elif kind == "rare":
-                break
-            else:
-                key = piece
-            yield Token(kind, piece, match.start(group), key)
-        if not piece:
+        for kind, written, own_key, gap, length in map(
+            _read_piece, filter(None, find_pieces(text, position))
+        ):
+            key = "." + written if key == "." and kind == "word" else own_key
+            yield Token(kind, written, position + gap, key)
+            position += length
+        _, written, start = _next_token(text, position)
+        if not written:
             return
-        start = match.start(group)
-        kind, position = _finish_rare(text, piece, start)
+        kind, position = _finish_rare(text, written, start)
         if kind != "comment":
             key = text[start:position]
             yield Token(kind, key, start, key)
+
+
+# SQL has a small vocabulary: the same keywords, signs, types and column names come again and again.
+@lru_cache(maxsize=8192)
+def _read_piece(piece: str) -> tuple[str, str, str, int, int]:
+    """Its token's kind, text and key, the length of its gap, and its own length."""
+    kind, written, gap = _next_token(piece, 0)
+    return kind, written, written.upper() if kind == "word" else written, gap, len(piece)
+
+
+def _next_token(text: str, position: int) -> tuple[str, str, int]:
+    """The kind, text and start of what `_TOKEN` finds."""
+    match = _TOKEN.match(text, position)
+    assert match and match.lastgroup
+    return match.lastgroup, match[match.lastgroup], match.start(match.lastgroup)
 
 
 def scan_within_limit(text: str, position: int = 0) -> Iterator[Token]:
@@ -204,6 +227,11 @@ def split(tokens: Sequence[Token], separator: str = ",") -> list[list[Token]]:
 def key_at(tokens: Sequence[Token], index: int) -> str:
     """The key of the token at `index`, or "" if there is no such token."""
     return tokens[index].key if 0 <= index < len(tokens) else ""
+
+
+def index_at(flat: Sequence[Token], offset: int) -> int:
+    """The index of the first token that starts at `offset` or later."""
+    return bisect_left(flat, offset, key=_START)
 
 
 def words(listing: str) -> frozenset[str]:

@@ -1,8 +1,8 @@
 """The names of the relations that StreamBuild creates."""
 
 import hashlib
-import re
 import os
+import re
 import time
 
 from streambuild.catalog import WORK_PREFIX, Mark

@@ -23,19 +23,18 @@ class Output:
 
 
 def read_output(tokens: Sequence[Token]) -> Output:
+    # By far the most outputs are written `expression::Type AS name`.
+    if len(tokens) > 4 and tokens[-4].key == "::" and tokens[-2].key == "AS":
+        type_, name = tokens[-3], tokens[-1]
+        if type_.kind == name.kind == "word":
+            return Output(tokens[:-4], type_.text, name, unquote(name.text))
     alias = None
     if len(tokens) > 2 and tokens[-2].key == "AS" and tokens[-1].is_name:
         alias, tokens = tokens[-1], tokens[:-2]
     elif len(tokens) > 1 and tokens[-1].is_name and _can_precede_alias(tokens):
         alias, tokens = tokens[-1], tokens[:-1]
-    expression: Sequence[Token]
-    type_text: str | None
-    # By far the most outputs end in a type of one word, such as `::UInt64`.
-    if len(tokens) > 2 and tokens[-2].key == "::" and tokens[-1].kind == "word":
-        expression, type_text = tokens[:-2], tokens[-1].text
-    else:
-        tokens = unbracket(tokens)
-        expression, type_text = read_cast(tokens) or (tokens, None)
+    tokens = unbracket(tokens)
+    expression, type_text = read_cast(tokens) or (tokens, None)
     named = alias or plain_column(expression)
     return Output(expression, type_text, alias, unquote(named.text) if named else None)
 

@@ -1,16 +1,18 @@
 """Finds what a statement reads: its `__ref` and `__source` calls, and the names that it mentions."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Literal
 
 from streambuild.errors import did_you_mean
 from streambuild.sql import dictionary_calls
-from streambuild.sql.lexer import SqlSyntaxError, Token, key_at, tokenize, words
+from streambuild.sql.lexer import SqlSyntaxError, Token, index_at, key_at, tokenize, words
 from streambuild.sql.query import Query, Reference, RefType
 from streambuild.sql.quoting import unquote
 
 _FUNCTIONS: dict[str, Literal["ref", "source"]] = {"__REF": "ref", "__SOURCE": "source"}
+_CALL_START = re.compile("__(?i:ref|source)")
 _REF_TYPES: dict[str, RefType] = {"reference": "reference", "mutable": "mutable"}
 
 # Keywords that can follow a table. Without AS before it, such a word is not the table's alias.
@@ -32,11 +34,13 @@ def query_of(text: str, tokens: list[Token]) -> Query:
     """Like `parse_query`, for text that is already lexed. Removes trailing semicolons from `tokens` too."""
     while tokens and tokens[-1].key == ";":
         text = text[: tokens.pop().start]
-    references = [
-        _reference(text, tokens, index)
-        for index, token in enumerate(tokens)
-        if token.key in _FUNCTIONS and key_at(tokens, index + 1) == "("
-    ]
+    references = []
+    # Searching the text is quicker than looking at every token.
+    for start in _CALL_START.finditer(text):
+        index = index_at(tokens, start.start())
+        is_call = key_at(tokens, index) in _FUNCTIONS and key_at(tokens, index + 1) == "("
+        if is_call and tokens[index].start == start.start():
+            references.append(_reference(text, tokens, index))
     return Query(text.rstrip(), tuple(references))
 
 

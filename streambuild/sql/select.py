@@ -78,8 +78,9 @@ def is_subquery(token: Token) -> bool:
 def parse_selects(tokens: Sequence[Token], scope: ChainMap[str, Cte] | None = None) -> list[Select]:
     """One Select for each branch of a set operation. `tokens` are nested."""
     scope = ChainMap() if scope is None else scope
-    marks = [index for index, token in enumerate(tokens) if token.key in _BOUNDARIES]
-    marks = [index for index in marks if _starts_a_clause(tokens, index)]
+    marks = [
+        at for at, token in enumerate(tokens) if token.key in _BOUNDARIES and _starts_a_clause(tokens, at)
+    ]
     selects: list[Select] = []
     start, clause_marks = 0, []
     for mark in [*marks, len(tokens)]:
@@ -163,15 +164,13 @@ def find_calls(tokens: Sequence[Token]) -> list[Call]:
     calls = []
     runs = [tokens]
     for run in runs:
-        name = None
         for index, token in enumerate(run):
             if token.closer and not is_subquery(token):
                 runs.append(token.inner)
-                if name and name.kind == "word" and token.key == "(":
+                if index and token.key == "(" and (name := run[index - 1]).kind == "word":
                     listed = aggregate_base(name.text) is not None
                     window = listed and has_window(run, index)
                     calls.append(Call(name, listed and not window, window))
-            name = token
     return calls
 
 
