@@ -3,10 +3,12 @@ MODEL (
   order_by ["viewed_at"],
 );
 
--- Parse with functions that cannot throw: a model that fails on one message stalls the stream.
+-- One call parses the whole message, which is faster than one call for each field.
+-- Use functions that cannot throw: a model that fails on one message stalls the stream.
+WITH JSONExtract(kafka_value, 'Tuple(type String, visitor_id String, path String, at String)') AS message
 SELECT
-  JSONExtractString(kafka_value, 'visitor_id')::String AS visitor_id,
-  JSONExtractString(kafka_value, 'path')::String AS path,
-  parseDateTimeBestEffortOrZero(JSONExtractString(kafka_value, 'at'), 'UTC')::DateTime('UTC') AS viewed_at
+  message.visitor_id::String AS visitor_id,
+  message.path::String AS path,
+  parseDateTimeBestEffortOrZero(message.at, 'UTC')::DateTime('UTC') AS viewed_at
 FROM __source("events")
-WHERE JSONExtractString(kafka_value, 'type') = 'page_view'
+WHERE message.type = 'page_view'
