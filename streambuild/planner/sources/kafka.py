@@ -1,5 +1,6 @@
 """Plans a Kafka source in a build, and its reset."""
 
+from streambuild.planner.dependents import refuse_other_ingests
 from streambuild.planner.draft import Draft
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.request import Outside
@@ -18,7 +19,7 @@ class KafkaPlanner(SourcePlanner[KafkaSource]):
     def plan_build(self, build: ShardBuild) -> None:
         source = self.source
         managed = ManagedSource(build.draft, source, build.outside)
-        managed.plan_build(build.setup, build.finish)
+        _build(managed, build.setup, build.finish)
         added = {column.name for column in managed.columns.added}
         for model in (build.draft.graph.models[name] for name in build.rebuilt if added):
             words = {unquote(token.text) for token in tokenize(model.query.text) if token.kind != "string"}
@@ -28,6 +29,62 @@ class KafkaPlanner(SourcePlanner[KafkaSource]):
 
     def plan_reset(self, draft: Draft, step: StepDraft, outside: Outside) -> None:
         _reset(built_source(draft, self.source, outside), step)
+
+
+def _build(managed: ManagedSource, setup: StepDraft, start: StepDraft) -> None:
+    draft, name = managed.draft, managed.source.name
+    drift = managed.drift()
+    managed.refuse_incompatible(drift)
+    parts = [names.kafka(name), names.raw(name), names.feed(name)]
+    missing = [part for part in parts if not draft.catalog.has(part)]
+    live = [draft.catalog.relations[part] for part in parts if part in draft.catalog.relations]
+    for part in parts:
+        draft.claim(part, "kafka", "landing", "ingest")
+    refuse_other_ingests(draft, name)
+    if missing and managed.columns.updates() and all(map(draft.owns, live)):
+        managed.refuse_until_updated(f"{', '.join(missing)} cannot be made again")
+    if not managed.kafka:
+        managed.refuse_shared_group()
+    if not managed.raw:
+        managed.create_landing(setup, names.raw(name))
+    if not (managed.kafka or (managed.raw and managed.raw.rows)):
+        managed.start_group(setup, records=not managed.has_progress)
+    if not all(map(draft.owns, live)):
+        _take_over(managed, setup)
+    else:
+        if not managed.kafka:
+            managed.create_consumer(setup, names.kafka(name))
+        if names.feed(name) in missing:
+            # Last, so that a new source's models see its first message.
+            start.switch.append(managed.create_ingest())
+        else:
+            draft.connected.add(name)
+        if missing:
+            reason = (
+                f"new, from {managed.source.topics_in_words}"
+                if missing == parts
+                else f"{', '.join(missing)} missing"
+            )
+            managed.record("create", reason)
+    if pending := [*drift.consumer, *filter(None, [drift.ttl])]:
+        draft.warnings.append(
+            f"The source `{name}` has changes that a build does not apply ({'; '.join(pending)}). "
+            f"Run `streambuild source update {name}`."
+        )
+    if missing and not (managed.raw and managed.raw.rows):
+        managed.warn_of_used_group()
+    plan_tally(draft, setup, managed.source, covers_everything=not managed.raw)
+
+
+def _take_over(managed: ManagedSource, setup: StepDraft) -> None:
+    draft = managed.draft
+    if managed.raw:
+        # The old view fills it with '', so the column can come before the switch.
+        setup.prepare.append(
+            Statement(draft.ddl.alter(managed.raw.name, "ADD COLUMN IF NOT EXISTS kafka_error String"))
+        )
+    managed.replace_consumer(setup)
+    managed.record("update", f"taken over; its rows and the group {managed.group} are kept")
 
 
 def _reset(managed: ManagedSource, step: StepDraft) -> None:

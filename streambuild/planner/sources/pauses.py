@@ -86,7 +86,7 @@ def pause(managed: ManagedSource, step: StepDraft) -> None:
 
 
 def _ingest(managed: ManagedSource) -> Relation:
-    ingest = managed.draft.catalog.relations.get(names.feed(managed.source.name))
+    ingest = managed.ingest
     if ingest is None or not managed.draft.owns(ingest):
         raise _incomplete(managed.source.name)
     return ingest

@@ -77,11 +77,8 @@ def _write_step(managed: ManagedSource, step: StepDraft) -> None:
     landing = ddl.name(source.relation)
 
     def keep_decoded(select: str, reveal: Reveal) -> str:
-        settings = {
-            key: reveal(source.name, key) if key in source.secret_settings else value
-            for key, value in managed.settings.items()
-            if not key.startswith("kafka_")
-        }
+        revealed = managed.revealed_settings(reveal)
+        settings = {key: value for key, value in revealed.items() if not key.startswith("kafka_")}
         listed = column_list(column.name for column in (number, *typed))
         return f"INSERT INTO {ddl.name(decoded)} ({listed})\n{select}\n{settings_clause(settings)}"
 

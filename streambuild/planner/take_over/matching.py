@@ -8,11 +8,11 @@ from streambuild.catalog import Relation, Storage
 from streambuild.compiler.graph import Graph, Model, reachable
 from streambuild.planner.draft import Draft
 from streambuild.planner.request import BuildRequest
-from streambuild.project.sources import IDENTITY_SETTINGS, KafkaSource
-from streambuild.project.sources.kafka import split_topics
+from streambuild.planner.sources.drift import consumer_settings
+from streambuild.project.sources import KafkaSource
 from streambuild.sql import names
 from streambuild.sql.ddl import storage_lines
-from streambuild.sql.engines import engine_settings, same_expression
+from streambuild.sql.engines import same_expression
 from streambuild.sql.stored import (
     ADDED_SETTINGS,
     Place,
@@ -79,8 +79,8 @@ def _consumers(draft: Draft) -> Iterator[tuple[str, Relation]]:
         if (kafka and kafka.mark) or (raw and not draft.owns(raw)):
             continue
         for table in tables:
-            live = engine_settings(table.engine_full, list(IDENTITY_SETTINGS))
-            reads_alike = split_topics(live.get("kafka_topic_list", "")) == source.topics
+            live = consumer_settings(table)
+            reads_alike = live.get("kafka_topic_list") == source.topic
             if reads_alike and live.get("kafka_group_name") == source.group(catalog.database):
                 yield name, table
 
