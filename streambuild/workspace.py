@@ -28,8 +28,9 @@ from streambuild.sql.secrets import hidden
 from streambuild.warehouse.broker_threads import thread_warnings
 from streambuild.warehouse.client import Client
 from streambuild.warehouse.inspect import read_catalog
-from streambuild.warehouse.kafka import create_topics, login_warnings
+from streambuild.warehouse.kafka import login_warnings
 from streambuild.warehouse.plan_checks import run_checks
+from streambuild.warehouse.topics import create_topics
 
 
 class Workspace:

@@ -22,7 +22,8 @@ from streambuild.planner.upkeep import destroy
 from streambuild.project.sources import FileSource, KafkaSource, PostgresSource, StreamSource
 from streambuild.sql import names
 from streambuild.warehouse.arrivals import read_arrivals, read_stalls
-from streambuild.warehouse.kafka import BrokerUnreachable, read_offsets
+from streambuild.warehouse.broker import BrokerUnreachable
+from streambuild.warehouse.kafka import read_offsets
 from streambuild.workspace import Workspace
 
 

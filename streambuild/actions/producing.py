@@ -11,7 +11,7 @@ from streambuild.actions.sources import managed_source
 from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
 from streambuild.project.encoding import find_encoding
 from streambuild.project.sources import KafkaSource
-from streambuild.warehouse import kafka
+from streambuild.warehouse import topics
 from streambuild.warehouse.serializers import Serializer, Unfit, serializer
 from streambuild.workspace import Workspace
 
@@ -42,11 +42,11 @@ def produce(workspace: Workspace, name: str, file: Path, topic: str | None = Non
     source = on_one_topic(managed_source(workspace, name), topic)
     count_messages(source, file)
     if not (source.decoding.columns and _takes_json(source, file)):
-        return kafka.produce(source, (line.text.encode() for line in _lines(source, file)))
+        return topics.produce(source, (line.text.encode() for line in _lines(source, file)))
     with serializer(source, source.topic, lambda: workspace.clients[0]) as serialize:
         for _ in _serialized(source, file, serialize):
             pass
-        return kafka.produce(source, _serialized(source, file, serialize))
+        return topics.produce(source, _serialized(source, file, serialize))
 
 
 def _takes_json(source: KafkaSource, file: Path) -> bool:

@@ -8,7 +8,8 @@ from typing import TypeAlias
 
 from streambuild.checks.shards import Shard
 from streambuild.errors import StreamBuildError
-from streambuild.warehouse.kafka import BrokerRefused, PartitionOffsets, read_offsets
+from streambuild.warehouse.broker import BrokerRefused
+from streambuild.warehouse.kafka import PartitionOffsets, read_offsets
 
 # A source's offsets, or why they are unknown.
 OffsetsOf: TypeAlias = Callable[[str], list[PartitionOffsets] | str]

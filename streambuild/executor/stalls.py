@@ -9,7 +9,8 @@ from streambuild.project.sources import KafkaSource
 from streambuild.project.sources.positions import Partition
 from streambuild.sql import names
 from streambuild.warehouse.arrivals import has_committed, is_at_rest, read_stalls
-from streambuild.warehouse.kafka import BrokerUnreachable, PartitionOffsets, read_offsets
+from streambuild.warehouse.broker import BrokerUnreachable
+from streambuild.warehouse.kafka import PartitionOffsets, read_offsets
 from streambuild.warehouse.uncommitted import read_batch_starts, read_committed_condition
 
 # Partition to the first offset that has landed but is not committed.

@@ -7,7 +7,8 @@ from typing import Any
 from streambuild.errors import StreamBuildError
 from streambuild.project.sources import KafkaSource
 from streambuild.project.sources.positions import Partition, Position
-from streambuild.warehouse.kafka import Link, PartitionOffsets, talking_to
+from streambuild.warehouse.broker import Link, talking_to
+from streambuild.warehouse.kafka import PartitionOffsets, ask_partitions
 from streambuild.warehouse.waiting import wait_until
 
 SECONDS = 10
@@ -21,17 +22,13 @@ def find_offsets(
     moment = position.milliseconds(time.time())
     if moment is None:
         return {at.place: at.first if position.is_earliest else at.end for at in offsets}
-    from confluent_kafka import KafkaException, TopicPartition
-
     with talking_to(source) as link, link.consumer(group) as consumer:
         if _is_sandbox(consumer, source):
             found = dict(_search(consumer, offsets, moment))
         else:
-            asked = [TopicPartition(*at.place, moment) for at in offsets]
-            answers = consumer.offsets_for_times(asked, timeout=SECONDS) if asked else []
-            if error := next((answer.error for answer in answers if answer.error), None):
-                raise KafkaException(error)
-            found = {Partition(a.topic, a.partition): a.offset for a in answers if a.offset >= 0}
+            places = [at.place for at in offsets]
+            answers = ask_partitions(consumer.offsets_for_times, places, moment, SECONDS)
+            found = {place: offset for place, offset in answers.items() if offset >= 0}
     return {at.place: min(found.get(at.place, at.end), at.end) for at in offsets}
 
 

@@ -15,9 +15,10 @@ from confluent_kafka import Producer
 from streambuild.api import Workspace
 from streambuild.cli.main import program
 from streambuild.project.settings import Overrides
+from streambuild.warehouse.broker import BrokerUnreachable
 from streambuild.warehouse.client import Client
 from streambuild.warehouse.inspect import read_detached
-from streambuild.warehouse.kafka import BrokerUnreachable, read_offsets
+from streambuild.warehouse.kafka import read_offsets
 from tests.harness.waiting import wait_until
 
 KEYS = 7

@@ -12,9 +12,10 @@ from streambuild.checks.source_kinds import checks_of
 from streambuild.checks.source_kinds.base import BUILD
 from streambuild.project.sources import KafkaSource, Source, StreamSource
 from streambuild.sql import names
+from streambuild.warehouse.broker import DENIED, LOGIN_REFUSED, UNTRUSTED
 from streambuild.warehouse.broker_threads import read_thread_shortage
 from streambuild.warehouse.client import ServerError
-from streambuild.warehouse.kafka import DENIED, LOGIN_REFUSED, UNTRUSTED, PartitionOffsets
+from streambuild.warehouse.kafka import PartitionOffsets
 from streambuild.wording import counted, format_duration
 
 # How long a rejected message, and a consumer's error, stay worth reporting.
