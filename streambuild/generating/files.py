@@ -23,6 +23,7 @@ from streambuild.sandbox import control
 from streambuild.sql import landing
 from streambuild.warehouse.client import READ_ONLY
 from streambuild.warehouse.inspect import read_catalog, read_table_engine
+from streambuild.wording import counted
 from streambuild.workspace import Workspace
 
 _SAMPLE_SIZE = 1000
@@ -131,7 +132,7 @@ def _samples(
 ) -> tuple[list[dict[str, Any]], str]:
     """Some messages, and where they are from."""
     if not sample and any(objects := objects_in(_landed(workspace, source))):
-        return objects, f"the latest {len(objects):,} landed messages"
+        return objects, f"the latest {counted(len(objects), 'landed message')}"
     stems = (source.name, *source.topics)
     usual = (
         workspace.root / "sample_data" / f"{stem}{suffix}" for stem in stems for suffix in _SAMPLE_SUFFIXES
@@ -145,7 +146,7 @@ def _samples(
         )
     if not any(objects := objects_in(_messages_in(file))):
         raise StreamBuildError(f"{file} holds no JSON object with a field.", "Put one message on each line.")
-    return objects, f"{len(objects):,} messages in {file.name}"
+    return objects, f"{counted(len(objects), 'message')} in {file.name}"
 
 
 def _landed(workspace: Workspace, source: KafkaSource) -> list[str]:
