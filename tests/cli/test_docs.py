@@ -15,7 +15,12 @@ from tests.harness.manual import DOCS, code_blocks
 from tests.harness.waiting import wait_until
 
 REPOSITORY = Path(__file__).parents[2]
-PAGES = [REPOSITORY / "README.md", DOCS / "tutorial.md", *sorted(DOCS.glob("*/*.md"))]
+INDEX = DOCS / "README.md"
+PAGES = [
+    *sorted(REPOSITORY.glob("*.md")),
+    *sorted(DOCS.rglob("*.md")),
+    REPOSITORY / "example_project/README.md",
+]
 
 
 def commands(group=program, path=()):
@@ -49,9 +54,15 @@ def test_every_command_and_option_has_help():
         assert all(option.help for option in command.params if isinstance(option, click.Option)), name
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_index_lists_every_page():
+    index = INDEX.read_text("utf-8")
+    pages = [page.relative_to(DOCS).as_posix() for page in DOCS.rglob("*.md") if page != INDEX]
+    assert [page for page in pages if f"({page})" not in index] == []
+    assert "(docs/README.md)" in (REPOSITORY / "README.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(REPOSITORY).as_posix())
 def test_links_lead_somewhere(page):
-    assert page == PAGES[0] or f"({page.relative_to(REPOSITORY).as_posix()})" in PAGES[0].read_text("utf-8")
     for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text("utf-8")):
         linked = page.parent / target if target else page
         assert linked.exists(), target
