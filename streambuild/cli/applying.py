@@ -3,12 +3,15 @@
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
+from functools import wraps
+from typing import Any
 
 import click
 
+from streambuild.cli import options
 from streambuild.cli.output import print_json, say, styled
 from streambuild.cli.plan_view import print_plan
 from streambuild.cli.progress import progress, shard_number
@@ -29,6 +32,23 @@ def require_unattended(auto_approve: bool) -> None:
     """Refuses --json or --events without --auto-approve. Call it before planning, so that it fails early."""
     if output_format() and not auto_approve:
         raise click.UsageError(f"--{output_format()} cannot ask for approval, so it needs --auto-approve.")
+
+
+def applies_its_plan(make_plan: Callable[..., Plan]) -> options.Command:
+    """Makes a writing command of a function that takes `workspace` and returns a plan."""
+
+    @options.auto_approve_option
+    @options.confirm_option
+    @options.json_option
+    @options.with_workspace
+    @wraps(make_plan)
+    def run(
+        workspace: Workspace, auto_approve: bool, confirm: tuple[str, ...], as_json: bool, **arguments: Any
+    ) -> None:
+        require_unattended(auto_approve)
+        carry_out(workspace, make_plan(workspace, **arguments), Approval(confirm), auto_approve)
+
+    return run
 
 
 def carry_out(

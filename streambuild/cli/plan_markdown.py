@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from streambuild.cli.plan_view import GATE_TITLES, describe_replay
+from streambuild.cli.plan_view import GATE_TITLES, describe_replay, label_of
 from streambuild.planner.plan import Change, Plan
 
 # GitHub refuses a comment of more than 65,536 characters.
@@ -51,8 +51,7 @@ def _row(change: Change) -> str:
     shards = change.shards and f"shard {', '.join(map(str, change.shards))} only"
     why = filter(None, (change.reason, shards, change.replay and f"replay {change.replay}", change.history))
     action = f"**{change.action}**" if change.action == "drop" else change.action
-    name = change.name if change.kind == "deployment" else change.relation or change.name
-    cells = (action, _code(name), "<br>".join(_prose(str(part)) for part in why))
+    cells = (action, _code(label_of(change)), "<br>".join(_prose(str(part)) for part in why))
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n"
 
 

@@ -46,10 +46,12 @@ def diff_lines(lines: Iterable[str], indent: str = "") -> Iterator[str]:
     return (indent + styled(line, _DIFF_COLORS.get(line[:1])) for line in lines)
 
 
+def label_of(change: Change) -> str:
+    return change.name if change.kind == "deployment" else change.relation or change.name
+
+
 def _changes(changes: tuple[Change, ...]) -> Iterator[str]:
-    labels = [
-        change.name if change.kind == "deployment" else change.relation or change.name for change in changes
-    ]
+    labels = list(map(label_of, changes))
     width = min(max(map(len, labels), default=0), 40)
     for change, label in zip(changes, labels, strict=True):
         action = styled(f"{change.action:<8}", _COLORS.get(change.action), bold=change.action in _COLORS)

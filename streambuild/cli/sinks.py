@@ -3,9 +3,8 @@
 import click
 
 from streambuild.actions.sinks import plan_backfill
-from streambuild.cli import options
-from streambuild.cli.applying import carry_out, require_unattended
-from streambuild.planner.gates import Approval
+from streambuild.cli.applying import applies_its_plan
+from streambuild.planner.plan import Plan
 from streambuild.workspace import Workspace
 
 
@@ -20,24 +19,11 @@ def sink() -> None:
     "--start-time", metavar="TIME", help="Send the rows from a date, an ISO time or an age such as -24h."
 )
 @click.option("--end-time", metavar="TIME", help="Send only the rows before this time.")
-@options.auto_approve_option
-@options.confirm_option
-@options.json_option
-@options.with_workspace
-def backfill(
-    workspace: Workspace,
-    name: str,
-    start_time: str | None,
-    end_time: str | None,
-    auto_approve: bool,
-    confirm: tuple[str, ...],
-    as_json: bool,
-) -> None:
+@applies_its_plan
+def backfill(workspace: Workspace, name: str, start_time: str | None, end_time: str | None) -> Plan:
     """Send the rows that a sink's model already holds.
 
     \b
       streambuild sink backfill sales_feed --start-time -7d --confirm sales_feed
     """
-    require_unattended(auto_approve)
-    plan = plan_backfill(workspace, name, start_time, end_time, writing=True)
-    carry_out(workspace, plan, Approval(confirm), auto_approve)
+    return plan_backfill(workspace, name, start_time, end_time, writing=True)

@@ -4,71 +4,97 @@ from pathlib import Path
 
 import click
 
-from streambuild.actions import producing, retries, sources
-from streambuild.cli import options, steering
-from streambuild.cli.applying import ask, carry_out, require_unattended
+from streambuild.actions import producing, retries, seeking, sources, steering
+from streambuild.cli import options
+from streambuild.cli.applying import applies_its_plan, ask, require_unattended
 from streambuild.cli.output import print_json, say
-from streambuild.planner.gates import Approval
+from streambuild.planner.plan import Plan
 from streambuild.wording import counted
 from streambuild.workspace import Workspace
 
-_change_options = options.combined(
-    click.argument("name"),
-    options.auto_approve_option,
-    options.confirm_option,
-    options.json_option,
-    options.with_workspace,
-)
 
-
-@click.group(commands=steering.COMMANDS)
+@click.group()
 def source() -> None:
     """Change a source that has been built."""
 
 
 @source.command()
-@_change_options
-def update(
-    workspace: Workspace, name: str, auto_approve: bool, confirm: tuple[str, ...], as_json: bool
-) -> None:
+@click.argument("name")
+@applies_its_plan
+def pause(workspace: Workspace, name: str) -> Plan:
+    """Stop reading the topic. The pause lasts through builds and server restarts.
+
+    \b
+      streambuild source pause order_events
+    """
+    return steering.plan_pause(workspace, name, writing=True)
+
+
+@source.command()
+@click.argument("name")
+@applies_its_plan
+def resume(workspace: Workspace, name: str) -> Plan:
+    """Go on reading the topic after a pause, or after a stop by hand.
+
+    \b
+      streambuild source resume order_events
+    """
+    return steering.plan_resume(workspace, name, writing=True)
+
+
+@source.command()
+@click.option(
+    "--to",
+    metavar="PLACE",
+    multiple=True,
+    required=True,
+    help="earliest, latest, a time, or [TOPIC:]PARTITION:OFFSET, which may be repeated.",
+)
+@click.argument("name")
+@applies_its_plan
+def seek(workspace: Workspace, name: str, to: tuple[str, ...]) -> Plan:
+    """Skip messages, or go back for those that were skipped. No message counts twice.
+
+    \b
+      streambuild source seek order_events --to 2:1500 --confirm order_events
+    """
+    return seeking.plan_seek(workspace, name, to, writing=True)
+
+
+@source.command()
+@click.argument("name")
+@applies_its_plan
+def update(workspace: Workspace, name: str) -> Plan:
     """Apply new columns, a TTL, settings or credentials. Landed rows and the consumer group stay.
 
     \b
       streambuild source update order_events
     """
-    require_unattended(auto_approve)
-    plan = sources.plan_source_update(workspace, name, writing=True)
-    carry_out(workspace, plan, Approval(confirm), auto_approve)
+    return sources.plan_source_update(workspace, name, writing=True)
 
 
 @source.command()
-@_change_options
-def reset(
-    workspace: Workspace, name: str, auto_approve: bool, confirm: tuple[str, ...], as_json: bool
-) -> None:
+@click.argument("name")
+@applies_its_plan
+def reset(workspace: Workspace, name: str) -> Plan:
     """Start over on another topic, group or cluster. The old landing table is set aside.
 
     \b
       streambuild source reset order_events --confirm order_events
     """
-    require_unattended(auto_approve)
-    plan = sources.plan_source_reset(workspace, name, writing=True)
-    carry_out(workspace, plan, Approval(confirm), auto_approve)
+    return sources.plan_source_reset(workspace, name, writing=True)
 
 
 @source.command()
-@_change_options
-def retry(
-    workspace: Workspace, name: str, auto_approve: bool, confirm: tuple[str, ...], as_json: bool
-) -> None:
+@click.argument("name")
+@applies_its_plan
+def retry(workspace: Workspace, name: str) -> Plan:
     """Decode the messages that were set aside again, and pass each one that decodes on once.
 
     \b
       streambuild source retry order_events
     """
-    require_unattended(auto_approve)
-    plan = retries.plan_source_retry(workspace, name, writing=True)
-    carry_out(workspace, plan, Approval(confirm), auto_approve)
+    return retries.plan_source_retry(workspace, name, writing=True)
 
 
 @click.command()
