@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from streambuild.errors import StreamBuildError
+from streambuild.frozen import frozen
 from streambuild.planner.layout import Layout
 from streambuild.sql.lexer import nest, tokenize
 from streambuild.sql.references import parse_query
@@ -33,7 +33,7 @@ _OWN_OUTPUT = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Result:
     columns: list[str]
     types: list[str]

@@ -1,12 +1,13 @@
 """Finds how far back a model can be recomputed, by surveying its table on every shard."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from streambuild.catalog import Column, Relation
 from streambuild.catalog.spans import Span
 from streambuild.compiler.graph import Model
 from streambuild.errors import Diagnostic, Refused
+from streambuild.frozen import frozen
 from streambuild.planner.history import ranges
 from streambuild.planner.history.surveys import Survey, plan_survey
 from streambuild.planner.layout import Layout
@@ -23,7 +24,7 @@ from streambuild.warehouse.surveys import Findings, Surveyor
 _FRESH_SECONDS = 60
 
 
-@dataclass(frozen=True)
+@frozen
 class Shard:
     client: Client
     closure: Closure
@@ -44,7 +45,7 @@ class Shard:
             self.origins[model.name] = find_origin(self.closure, model, self.windows, self.origins)
 
 
-@dataclass(frozen=True)
+@frozen
 class Reach:
     # None if there is no limit.
     start: int | None = None

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from streambuild.errors import StreamBuildError
 from streambuild.executor.run import Session
+from streambuild.frozen import frozen
 from streambuild.planner.operations.snapshots import Input
 from streambuild.sql import replay
 from streambuild.sql.quoting import literal
@@ -11,7 +12,7 @@ from streambuild.sql.quoting import literal
 CHUNK_ROWS = 2_000_000
 
 
-@dataclass(frozen=True)
+@frozen
 class Chunk:
     # A table, or a subquery in brackets.
     sql: str

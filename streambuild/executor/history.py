@@ -4,13 +4,14 @@ import json
 import socket
 import threading
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 from typing import Any, Literal
 
 from streambuild.errors import Diagnostic, StreamBuildError
 from streambuild.events import Event
 from streambuild.executor.lock import current_user, read_holder
 from streambuild.executor.run import Run
+from streambuild.frozen import frozen
 from streambuild.planner.plan import Plan
 from streambuild.sql.names import RUNS
 from streambuild.sql.quoting import literal
@@ -30,7 +31,7 @@ _IS_EVENT = f"kind NOT IN ('{_DETAILS}', '{_CHANGES}')"
 _OUTCOMES = {"run_finished": "succeeded", "run_failed": "failed", "run_interrupted": "interrupted"}
 
 
-@dataclass(frozen=True)
+@frozen
 class RunDetails:
     """What the events do not say. It is blank for the runs of earlier releases."""
 
@@ -50,7 +51,7 @@ class RunDetails:
         return cls(plan.project, plan.arguments, plan.deployment_id, tuple(dict.fromkeys(changes)))
 
 
-@dataclass(frozen=True)
+@frozen
 class RunSummary:
     id: str
     command: str

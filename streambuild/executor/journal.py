@@ -2,18 +2,18 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from streambuild.catalog import FORMAT_VERSION, Catalog, require_readable
 from streambuild.errors import StreamBuildError
 from streambuild.executor.run import Session
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Statement
 from streambuild.sql import names
 from streambuild.warehouse.client import Client, ServerError
 from streambuild.warehouse.inspect import read_identities
 
 
-@dataclass(frozen=True)
+@frozen
 class Entry:
     sql: str
     guard: str | None
@@ -21,7 +21,7 @@ class Entry:
     may_fail: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Journal:
     entries: list[Entry]
     # Written after every other shard's: the switch is committed if and only if this one exists.

@@ -6,12 +6,12 @@ import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from streambuild.catalog import Mark
 from streambuild.catalog.details import LockDetails
 from streambuild.errors import Diagnostic, Overtaken, StreamBuildError
+from streambuild.frozen import frozen
 from streambuild.planner.rebuild.preconditions import describe_holder
 from streambuild.sql.names import LOCK
 from streambuild.sql.quoting import literal
@@ -34,7 +34,7 @@ class LockLost(StreamBuildError):
         super().__init__("This run lost its lock, so it stopped.", hint)
 
 
-@dataclass(frozen=True)
+@frozen
 class Holder:
     mark: Mark
     silent_seconds: int

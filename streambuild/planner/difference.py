@@ -4,19 +4,19 @@ import difflib
 import hashlib
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
 from streambuild.catalog import Column, Definition, Relation, Storage
 from streambuild.compiler.graph import Model
+from streambuild.frozen import frozen
 from streambuild.planner.layout import Layout
 from streambuild.sql.ddl import storage_lines
 from streambuild.sql.edits import same_but_for_outputs
 from streambuild.sql.lexer import tokenize
 
 
-@dataclass(frozen=True)
+@frozen
 class Difference:
     """Why a model must be built."""
 
@@ -25,7 +25,7 @@ class Difference:
     reason: str
 
 
-@dataclass(frozen=True)
+@frozen
 class ColumnChange:
     name: str
     # None on the side that lacks the column.

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 from streambuild.catalog import Relation, Storage
 from streambuild.catalog.details import FileDetails
 from streambuild.compiler.repeatability import Repeatability
 from streambuild.errors import StreamBuildError
+from streambuild.frozen import frozen
 from streambuild.planner.erasure.records import not_erased
 from streambuild.planner.layout import Layout
 from streambuild.project.source_tables import source_table, time_column
@@ -32,14 +32,14 @@ class CannotJudge(StreamBuildError):
     """The message completes "It cannot be judged, because"."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Bucketing:
     # `hour`, `partition`, a Date column, `day of <column>` or `whole table`.
     name: str
     sql: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Recomputation:
     layout: Layout
     source: StreamSource

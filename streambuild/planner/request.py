@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from datetime import UTC, datetime
 from itertools import product
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from streambuild.catalog import Column
 from streambuild.catalog.spans import Span
 from streambuild.errors import StreamBuildError
+from streambuild.frozen import frozen
 from streambuild.project.settings import History
 from streambuild.project.values import parse_duration
 from streambuild.sql import names
@@ -21,7 +22,7 @@ _CONTRADICTIONS = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class BuildRequest:
     select: tuple[str, ...] = ()
     changed: bool = False
@@ -81,13 +82,13 @@ class BuildRequest:
         return words
 
 
-@dataclass(frozen=True)
+@frozen
 class Lookup:
     digest: str
     columns: tuple[Column, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Outside:
     """Read from files, the environment and the broker just before planning."""
 

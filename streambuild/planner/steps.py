@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from streambuild.frozen import frozen
 from streambuild.planner.operations.audits import AuditQuery
 from streambuild.planner.operations.base import Operation, Statement
 from streambuild.planner.operations.definitions import Shadow
@@ -62,7 +63,7 @@ class StepDraft:
         return not (self.prepare or self.switch or self.holds or self.checks)
 
 
-@dataclass(frozen=True)
+@frozen
 class Step:
     title: str
     operations: tuple[Operation, ...] = ()

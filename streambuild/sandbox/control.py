@@ -11,11 +11,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import IO
 
 from streambuild.errors import StreamBuildError
+from streambuild.frozen import frozen
 from streambuild.project.settings import Connection
 from streambuild.sandbox.engine import USERNAME
 
@@ -26,7 +27,7 @@ _LOG_FILE = "sandbox.log"
 _PATIENCE = 60
 
 
-@dataclass(frozen=True)
+@frozen
 class Sandbox:
     folder: Path
     pid: int

@@ -7,8 +7,9 @@ import os
 import sys
 import threading
 import types
-from dataclasses import dataclass
 from pathlib import Path
+
+from streambuild.frozen import frozen
 
 CLUSTER = "sandbox"
 USERNAME = "streambuild"
@@ -21,7 +22,7 @@ _SERVE = (
 )
 
 
-@dataclass(frozen=True)
+@frozen
 class Ports:
     http: int
     native: int

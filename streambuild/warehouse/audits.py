@@ -1,8 +1,8 @@
 """Runs one audit query."""
 
 import json
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.sql.column_types import KEEP_SCALE
 from streambuild.sql.query import subquery
 from streambuild.warehouse.client import MERGED, Client, Row, Settings
@@ -12,7 +12,7 @@ from streambuild.wording import Digits
 SAMPLE_ROWS = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Violations:
     count: int
     sample: list[Row]

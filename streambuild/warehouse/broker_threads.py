@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.project.sources import KafkaSource
 from streambuild.sql import names
 from streambuild.sql.engines import engine_settings
@@ -13,7 +13,7 @@ from streambuild.warehouse.client import Client, ServerError
 _POOL = "background_message_broker_schedule_pool_size"
 
 
-@dataclass(frozen=True)
+@frozen
 class ThreadShortage:
     needed: int
     available: int

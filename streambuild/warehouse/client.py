@@ -5,10 +5,10 @@ import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, TypeAlias, cast
 
 from streambuild.errors import StreamBuildError
+from streambuild.frozen import frozen
 from streambuild.project.settings import Connection
 from streambuild.sql.ddl import Ddl
 from streambuild.sql.quoting import Scalar, literal
@@ -78,7 +78,7 @@ class Unreachable(StreamBuildError):
     """No answer came. A statement that was sent may or may not have run."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Work:
     """What the server says that a statement did, the views that it set off included."""
 

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from streambuild.frozen import frozen
 from streambuild.project.sources import KafkaSource
 from streambuild.project.sources.positions import Partition
 from streambuild.warehouse.broker import BrokerUnreachable, UserRefused, talking_to
@@ -13,7 +14,7 @@ from streambuild.warehouse.broker import BrokerUnreachable, UserRefused, talking
 _COUNTED_MESSAGES = 100
 
 
-@dataclass(frozen=True)
+@frozen
 class PartitionOffsets:
     topic: str
     partition: int

@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 from streambuild.catalog import Column, Mark, Storage
+from streambuild.frozen import frozen
 from streambuild.warehouse.client import Client, Row, ServerError
 
 RETENTION_DAYS = 90
 
 
-@dataclass(frozen=True)
+@frozen
 class Log:
     name: str
     # Names to types. `at` is the time of a row, in seconds since 1970.

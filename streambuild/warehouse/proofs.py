@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import zip_longest
 from typing import TypeAlias
 
+from streambuild.frozen import frozen
 from streambuild.planner.operations.proofs import Proof
 from streambuild.planner.recomputation import CannotJudge
 from streambuild.warehouse.client import Client, Row, ServerError, Settings
@@ -15,7 +15,7 @@ from streambuild.warehouse.in_flight import await_rows_in_flight
 Measurement: TypeAlias = dict[str, list[int]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Outcome:
     # Each completes "<table> ". `loss` tells of rows that would go; `remark` of something less sure.
     loss: str | None = None

@@ -1,14 +1,14 @@
 """Reads how the refreshes of scheduled models and the loads of dictionaries stand."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.client import Client, ServerError
 from streambuild.warehouse.stored_errors import summary_of
 
 
-@dataclass(frozen=True)
+@frozen
 class Refresh:
     """Times are seconds since 1970."""
 

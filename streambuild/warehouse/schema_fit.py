@@ -6,13 +6,13 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from streambuild.catalog import Column
 from streambuild.errors import StreamBuildError
+from streambuild.frozen import frozen
 from streambuild.project.sources import KafkaSource, Source
 from streambuild.sql.column_types import base_type
 from streambuild.sql.ddl import structure
@@ -25,7 +25,7 @@ _PATIENCE = 1.5
 _INTEGER = re.compile(r"U?Int(\d+)")
 
 
-@dataclass(frozen=True)
+@frozen
 class Misfit:
     source: str
     message: str

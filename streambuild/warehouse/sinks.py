@@ -1,11 +1,11 @@
 """Reads how far sinks have got, and asks their destinations whether they would take the rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal
 
 from streambuild.catalog.sinks import Shape
 from streambuild.errors import StreamBuildError
+from streambuild.frozen import frozen
 from streambuild.planner.sinks.built import BuiltSink
 from streambuild.project.sinks import KafkaSink, PostgresSink
 from streambuild.warehouse.broker import Link
@@ -16,7 +16,7 @@ _BROKER_SECONDS = 1.5
 _PRODUCERS_LIMIT = 1_000_000
 
 
-@dataclass(frozen=True)
+@frozen
 class TopicFault:
     message: str
     cure: str
@@ -24,7 +24,7 @@ class TopicFault:
     effect: Literal["refuses", "delays"]
 
 
-@dataclass(frozen=True)
+@frozen
 class Backlog:
     rows: int
     # When the oldest of them came, in seconds since 1970.

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 
 from streambuild.catalog.spans import Span
+from streambuild.frozen import frozen
 from streambuild.planner.history.surveys import Rows, Survey
 from streambuild.planner.operations.proofs import Unit
 from streambuild.planner.recomputation import CannotJudge
@@ -18,7 +18,7 @@ _MOST_LOOKS = 5
 Buckets = dict[int, list[int]]
 
 
-@dataclass(frozen=True)
+@frozen
 class Surplus:
     # Seconds since 1970. It lies between these two, and the second is not included.
     start: int
@@ -27,7 +27,7 @@ class Surplus:
     amount: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Findings:
     surplus: Surplus | None = None
     # The first hour for which the SQL gives a row.

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.planner.draft import Draft, assemble
 from streambuild.planner.erasure.removal import Removal
 from streambuild.planner.erasure.search import Place, Search
@@ -14,7 +14,7 @@ from streambuild.wording import counted
 TOKEN = "ERASE"
 
 
-@dataclass(frozen=True)
+@frozen
 class Found:
     """The counts of all shards together, by the name of the place."""
 

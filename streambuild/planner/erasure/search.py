@@ -1,10 +1,10 @@
 """Decides where `erase` looks for a person's rows on one shard, and what it cannot reach."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 
 from streambuild.catalog import Relation
 from streambuild.compiler.graph import reachable
+from streambuild.frozen import frozen
 from streambuild.planner.erasure.records import not_erased
 from streambuild.planner.erasure.residue import recomputed_from, ways_to
 from streambuild.planner.layout import Layout
@@ -19,7 +19,7 @@ _HOLDS_ROWS = ("landing", "retired", "lookup", "model")
 _MANY_VALUES = ("Array", "Map", "Tuple", "Nested", "AggregateFunction")
 
 
-@dataclass(frozen=True)
+@frozen
 class Place:
     table: Relation
     # SQL for a row's identifier, and the condition for the person's rows.

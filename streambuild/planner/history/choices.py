@@ -1,12 +1,12 @@
 """Decides what a build does with the rows of each model's table. All shards get the same answer."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from streambuild.catalog import Relation, Schedule, engine_family
 from streambuild.compiler.graph import Graph, Model
 from streambuild.errors import Diagnostic, Refused
+from streambuild.frozen import frozen
 from streambuild.planner.difference import describe_damage, loses_columns
 from streambuild.planner.guarantee import why_inexact
 from streambuild.planner.history.sameness import (
@@ -20,7 +20,7 @@ from streambuild.planner.request import BuildRequest
 from streambuild.project.settings import History
 
 
-@dataclass(frozen=True)
+@frozen
 class Choice:
     # `as_is`: its rows are right as they are, whatever was asked.
     history: History | Literal["as_is"] = "replay"

@@ -1,18 +1,17 @@
 """Which rows of a model's table are recomputed. Its next table takes over all the others."""
 
-from dataclasses import dataclass
-
 from streambuild.catalog import Column, Relation
 from streambuild.catalog.spans import Span
 from streambuild.compiler.graph import Graph, Model
 from streambuild.compiler.repeatability import Repeatability
 from streambuild.compiler.time_columns import recipe
+from streambuild.frozen import frozen
 from streambuild.planner.difference import pending_backfills
 from streambuild.sql.quoting import identifier
 from streambuild.sql.references import parse_query
 
 
-@dataclass(frozen=True)
+@frozen
 class Division:
     # The model's time column. A table that keeps all its rows need not have one.
     column: Column | None

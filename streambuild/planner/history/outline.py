@@ -1,14 +1,13 @@
 """What a build does with each model's rows, on all shards together."""
 
-from dataclasses import dataclass
-
 from streambuild.catalog.spans import Span
+from streambuild.frozen import frozen
 from streambuild.planner.history.choices import Choice
 from streambuild.planner.history.division import Division
 from streambuild.wording import counted
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Outline:
     choice: Choice
     # None if no row is kept, and for a bounded replay, whose start each shard settles for itself.

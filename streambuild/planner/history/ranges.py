@@ -1,7 +1,6 @@
 """Settles the range that a model recomputes, from what was asked and what a survey found."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 from streambuild.catalog import Column, Relation
 from streambuild.catalog.spans import Span
@@ -9,6 +8,7 @@ from streambuild.compiler.graph import Graph, Model
 from streambuild.compiler.repeatability import Repeatability
 from streambuild.compiler.time_columns import candidates, derivation, time_column_of
 from streambuild.errors import Diagnostic, Refused
+from streambuild.frozen import frozen
 from streambuild.planner.history.division import why_not_split
 from streambuild.planner.history.surveys import Survey
 from streambuild.planner.layout import Layout
@@ -19,7 +19,7 @@ from streambuild.sql.engines import engine_ttl, expiries, retention_seconds
 from streambuild.sql.times import HOUR, first_value, last_value, seconds_of
 
 
-@dataclass(frozen=True)
+@frozen
 class Wanted:
     span: Span
     # The user named its start, so the build is refused if that cannot be had. Any other start gives way.

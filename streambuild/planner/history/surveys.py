@@ -5,12 +5,13 @@ Where the table holds more, it holds history, which must be kept and not recompu
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from streambuild.catalog import Column, Relation
 from streambuild.catalog.spans import Span
 from streambuild.compiler.graph import Model
 from streambuild.compiler.time_columns import is_merge_key
+from streambuild.frozen import frozen
 from streambuild.planner.erasure.records import residue
 from streambuild.planner.history.division import old_values
 from streambuild.planner.operations.proofs import Unit
@@ -24,7 +25,7 @@ from streambuild.sql.quoting import Scalar, identifier
 from streambuild.sql.times import seconds_of, within
 
 
-@dataclass(frozen=True)
+@frozen
 class Rows:
     # A table, or a subquery in brackets.
     sql: str
@@ -32,7 +33,7 @@ class Rows:
     time: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Survey:
     table: Relation
     column: Column

@@ -1,12 +1,12 @@
 """Running audits on the tables that a step has filled."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Operation, comment
 
 
-@dataclass(frozen=True)
+@frozen
 class AuditQuery:
     name: str
     sql: str
@@ -17,7 +17,7 @@ class AuditQuery:
     spans_shards: bool = False
 
 
-@dataclass(frozen=True)
+@frozen
 class Audit(Operation):
     """Runs them all, and then fails if one of severity `error` found rows."""
 

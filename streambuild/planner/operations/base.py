@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.sql.secrets import Reveal, hidden
 
 
@@ -13,7 +13,7 @@ class Operation(ABC):
         """Comments, and each statement that it may send to change something, in order."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Statement(Operation):
     sql: str
     # In a journal: repeat it only while the relation of this name is the one it was at the commit.
@@ -38,7 +38,7 @@ class Statement(Operation):
         yield f"{self.sql};"
 
 
-@dataclass(frozen=True)
+@frozen
 class Deferred:
     """A statement with a hole, for SQL that is known only when it runs."""
 

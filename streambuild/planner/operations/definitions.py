@@ -1,13 +1,13 @@
 """Marking the filled shadow tables with what they were built from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from streambuild.catalog import Column, Mark
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Deferred, Operation, comment
 
 
-@dataclass(frozen=True)
+@frozen
 class Shadow:
     """A model's next table, with a copy of its view that no live row reaches."""
 
@@ -22,7 +22,7 @@ class Shadow:
     time_column: Column | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class RecordDefinitions(Operation):
     shadows: tuple[Shadow, ...]
 

@@ -1,15 +1,15 @@
 """Passing the rows that an adopted table got during a hold on to its models."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Deferred, Operation, Statement, comment, hole, script_of
 
 # The column that gives caught rows their order.
 MISSED_NUMBER = "_streambuild_number"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Deliver(Operation):
     source: str
     # The table that the models' views are attached to.

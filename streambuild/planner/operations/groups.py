@@ -1,10 +1,10 @@
 """Setting where a Kafka source's consumer group stands, and recording what it has read."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from streambuild.catalog.details import ProgressDetails
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Operation, comment
 from streambuild.project.sources import KafkaSource
 from streambuild.project.sources.positions import Partition
@@ -14,7 +14,7 @@ from streambuild.sql import names
 Record: TypeAlias = Callable[[ProgressDetails], str]
 
 
-@dataclass(frozen=True)
+@frozen
 class GroupOperation(Operation):
     source: KafkaSource
     group: str
@@ -23,7 +23,7 @@ class GroupOperation(Operation):
         return comment(f"Replace the view {names.progress(self.source.name)}, to record {what}")
 
 
-@dataclass(frozen=True)
+@frozen
 class StartGroup(GroupOperation):
     record: Record | None
 
@@ -32,7 +32,7 @@ class StartGroup(GroupOperation):
         yield from [self._recording("where it begins")] if self.record else ()
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitCommit(Operation):
     source: str
 
@@ -40,7 +40,7 @@ class AwaitCommit(Operation):
         yield comment(f"Wait until the consumer of {self.source} has committed its last batch")
 
 
-@dataclass(frozen=True)
+@frozen
 class RecordEnd(GroupOperation):
     progress: ProgressDetails
     # The group has read at least this far, whatever it has committed.
@@ -51,7 +51,7 @@ class RecordEnd(GroupOperation):
         yield self._recording(f"the offsets that the group {self.group} has read")
 
 
-@dataclass(frozen=True)
+@frozen
 class MoveGroup(GroupOperation):
     targets: Mapping[Partition, int]
 
@@ -60,7 +60,7 @@ class MoveGroup(GroupOperation):
         yield comment(f"Commit these offsets for the group {self.group}: {', '.join(places)}")
 
 
-@dataclass(frozen=True)
+@frozen
 class RecordBeginning(GroupOperation):
     record: Record
 

@@ -1,12 +1,12 @@
 """Keeping a source's rows from its models for a moment, and letting them go on."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Operation, comment, script_of
 
 
-@dataclass(frozen=True)
+@frozen
 class Hold(Operation):
     """Does nothing to a source that is held already."""
 
@@ -20,7 +20,7 @@ class Hold(Operation):
         yield from script_of((*self.get_ready, *self.stop))
 
 
-@dataclass(frozen=True)
+@frozen
 class Release(Operation):
     """May run at any point of a hold, any number of times, also in a later run."""
 
@@ -34,7 +34,7 @@ class Release(Operation):
         yield from script_of(self.resume)
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitInserts(Operation):
     """An insert picks its views as it starts. This waits for those that are starting."""
 
@@ -42,7 +42,7 @@ class AwaitInserts(Operation):
         yield comment("Wait for the inserts that are starting")
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitOlderInserts(Operation):
     """Waits for the inserts into a table that began before a view on it was made."""
 
@@ -53,7 +53,7 @@ class AwaitOlderInserts(Operation):
         yield comment(f"Wait for the inserts into {self.table} that are older than {self.view}")
 
 
-@dataclass(frozen=True)
+@frozen
 class IfConsuming(Operation):
     """Chooses by whether a source's consumer has run during this command. The answer lasts for the step."""
 

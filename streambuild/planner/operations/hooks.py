@@ -1,19 +1,19 @@
 """Running the author's own statements after a build."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Operation, Statement, comment
 
 
-@dataclass(frozen=True)
+@frozen
 class HookStatement:
     sql: str
     file: str
     line: int
 
 
-@dataclass(frozen=True)
+@frozen
 class RunHooks(Operation):
     """Stops at the first statement that fails. Nothing is undone."""
 

@@ -1,14 +1,14 @@
 """Giving a shadow table the parts of the table before it, which takes no longer for more rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Deferred, Operation, Statement, comment, hole, script_of
 from streambuild.planner.operations.replays import Fill
 from streambuild.planner.operations.snapshots import Input
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Link(Operation):
     # The snapshot of the model's own table.
     input: Input

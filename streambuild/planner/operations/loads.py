@@ -1,14 +1,14 @@
 """Loading a file source."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from streambuild.catalog import Column
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Operation, comment, hole
 from streambuild.project.sources import FileSource
 
 
-@dataclass(frozen=True)
+@frozen
 class Load(Operation):
     source: FileSource
     table: str

@@ -1,9 +1,10 @@
 """Showing that a table which is about to be replaced holds nothing that cannot be recomputed."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal
 
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Operation, comment
 from streambuild.planner.operations.replays import CatchUp
 from streambuild.project.sources import StreamSource
@@ -11,7 +12,7 @@ from streambuild.sql.quoting import Scalar
 from streambuild.wording import counted
 
 
-@dataclass(frozen=True)
+@frozen
 class Unit:
     """What one number of a measurement counts."""
 
@@ -28,7 +29,7 @@ class Unit:
         return "rows of " * (self.kind != "row") + counted(number, self.kind)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Proof:
     """Each of its queries measures some rows: it gives a `bucket`, such as an hour, and `numbers` for it.
 
@@ -59,7 +60,7 @@ class Proof:
     settings: Mapping[str, Scalar] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
+@frozen
 class Prove(Operation):
     proofs: tuple[Proof, ...]
     # Brings the new tables level with what was measured of the old.
@@ -71,7 +72,7 @@ class Prove(Operation):
         yield from self.catch_up.script() if self.catch_up.spools else ()
 
 
-@dataclass(frozen=True)
+@frozen
 class Recount(Operation):
     """Inside the last hold, where no traffic can hide a few rows: compares two tables that must be level."""
 

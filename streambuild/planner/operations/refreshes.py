@@ -1,15 +1,15 @@
 """Running and stopping the refreshes of a scheduled model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Operation, Statement, comment
 
 # The purpose in the work name of the note that tells a heal to start a view's refreshes again.
 STOPPED = "stopped_refreshes"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Refresh(Operation):
     """Waits for its end. If a refresh is running, this one follows it."""
 
@@ -24,7 +24,7 @@ class Refresh(Operation):
         yield from self.start.script()
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class StopRefreshes(Operation):
     """Lets a running refresh end first, since one that is cut short may have appended some of its rows."""
 
@@ -38,7 +38,7 @@ class StopRefreshes(Operation):
         yield from self.stop.script()
 
 
-@dataclass(frozen=True)
+@frozen
 class IfOverdue(Operation):
     """Makes up for a refresh that fell due while a view was stopped, since its successor knows of none."""
 

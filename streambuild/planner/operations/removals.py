@@ -1,13 +1,13 @@
 """What removing rows needs besides plain statements."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from streambuild.catalog import Mark
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Deferred, Operation, comment
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Measure:
     """A query for what the removed rows have contributed to one table: an array with a number per unit."""
 
@@ -17,7 +17,7 @@ class Measure:
     select: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class RecordResidue(Operation):
     measures: tuple[Measure, ...]
     # It has the residue of earlier removals.
@@ -29,7 +29,7 @@ class RecordResidue(Operation):
         yield self.remark.shown
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitRemovals(Operation):
     tables: tuple[str, ...]
 

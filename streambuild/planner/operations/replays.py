@@ -1,14 +1,15 @@
 """Running a model's SQL over its history, and over the rows that have arrived since."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Operation, Statement, comment, hole
 from streambuild.planner.operations.snapshots import Input
 from streambuild.sql.quoting import Scalar
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Fill:
     """Inserts into one shadow table. The views on that table carry the rows further down."""
 
@@ -26,7 +27,7 @@ class Fill:
         return self.into(self.select(rows))
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Replay(Operation):
     fill: Fill
     # None for a query that needs no snapshot.
@@ -48,7 +49,7 @@ class Replay(Operation):
         yield f"{self.fill.insert(hole('chunk'))};"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Spool:
     """The rows that a tap has copied, and the fills that they are for."""
 
@@ -63,7 +64,7 @@ class Spool:
     empty: Statement
 
 
-@dataclass(frozen=True)
+@frozen
 class CatchUp(Operation):
     spools: tuple[Spool, ...]
 
@@ -75,7 +76,7 @@ class CatchUp(Operation):
             yield from spool.empty.script()
 
 
-@dataclass(frozen=True)
+@frozen
 class Drain(Operation):
     """Inside the last hold: feeds in what is left in the spools, and ends the taps and the shadows' views."""
 

@@ -1,13 +1,13 @@
 """Decoding the messages that were set aside again, and passing on those that now decode."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Operation, Statement, comment, hole
 from streambuild.sql.secrets import Reveal, hidden
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class DecodeAgain(Operation):
     source: str
     # The table of the numbered messages.
@@ -22,7 +22,7 @@ class DecodeAgain(Operation):
         yield f"{self.insert(hole('the messages of the batch, each read by format()'), hidden)};"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class PassOn(Operation):
     """Inserts the decoded rows into the landing table, whose views then give them to the models."""
 
@@ -38,7 +38,7 @@ class PassOn(Operation):
         yield from self.insert.script()
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class ForgetDecoded(Operation):
     """Deletes each set-aside message that has also landed decoded."""
 

@@ -1,13 +1,13 @@
 """Stopping a build before its switch if a table would shrink too much."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Operation, comment
 from streambuild.planner.operations.replays import CatchUp
 
 
-@dataclass(frozen=True)
+@frozen
 class Succession:
     """A live table, and the shadow that is to take its place."""
 
@@ -20,13 +20,13 @@ class Succession:
     is_sharded: bool
 
 
-@dataclass(frozen=True)
+@frozen
 class RowFloor:
     ratio: float
     tables: tuple[Succession, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class RequireRows(Operation):
     """Counts the live tables, catches up, and counts the shadows. So traffic cannot lower a ratio."""
 

@@ -1,17 +1,17 @@
 """Splitting an input in two: a snapshot of the rows that it has, and a tap for those that come later."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from streambuild.catalog import Column
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Deferred, Operation, Statement, comment, script_of
 
 # A `shadow` is one of the step's own tables, whose snapshot is taken once it is filled.
 InputKind: TypeAlias = Literal["landing", "adopted", "model", "shadow"]
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Input:
     """A table whose rows a step reads."""
 
@@ -25,7 +25,7 @@ class Input:
     seconds: str
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitMutations(Operation):
     """A snapshot does not carry an unfinished mutation, and would be read as if it had been applied."""
 
@@ -35,7 +35,7 @@ class AwaitMutations(Operation):
         yield comment(f"Wait for unfinished mutations of {', '.join(self.tables)}")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Tap(Operation):
     """Copies every row that reaches an input from now on into a spool."""
 
@@ -52,7 +52,7 @@ class Tap(Operation):
         yield from self.create.script()
 
 
-@dataclass(frozen=True)
+@frozen
 class Snapshot(Operation):
     """Gives the snapshot table the parts of its input, as hard links."""
 
@@ -65,7 +65,7 @@ class Snapshot(Operation):
         yield from [self.attach.shown] if isinstance(self.attach, Deferred) else self.attach.script()
 
 
-@dataclass(frozen=True)
+@frozen
 class AwaitUntapped(Operation):
     """Where no hold is possible: waits until the rows that missed the tap can be read in the input."""
 
@@ -78,7 +78,7 @@ class AwaitUntapped(Operation):
         yield from self.flush.script() if self.flush else ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class LeaveOutRedeliveries(Operation):
     input: Input
     # Lists every landing of a message but its first. The statements make it.
@@ -90,7 +90,7 @@ class LeaveOutRedeliveries(Operation):
         yield from script_of(self.find)
 
 
-@dataclass(frozen=True)
+@frozen
 class LeaveOutCaught(Operation):
     """Rows that were caught during the hold reach the spool, and some are in the snapshot too."""
 
@@ -102,7 +102,7 @@ class LeaveOutCaught(Operation):
         yield comment(f"Leave the rows that were caught during the hold out of {self.input.snapshot}")
 
 
-@dataclass(frozen=True)
+@frozen
 class LeaveOutErased(Operation):
     input: Input
     # For the rows that count.

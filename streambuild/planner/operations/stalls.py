@@ -1,12 +1,12 @@
 """Looking out for a batch that has landed but is not committed, and so will be delivered once more."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Operation, comment
 
 
-@dataclass(frozen=True)
+@frozen
 class LeaveOutStalledBatch(Operation):
     source: str
     # A model's table may hold each retry, so a stall makes it useless as an input.
@@ -17,7 +17,7 @@ class LeaveOutStalledBatch(Operation):
         yield comment(f"If {self.source} is stalled, leave the batch that will come again out of the replay")
 
 
-@dataclass(frozen=True)
+@frozen
 class RefuseNewStalls(Operation):
     sources: tuple[str, ...]
 

@@ -1,12 +1,12 @@
 """The end of a step: the commit point, the switch and the clean-up."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Deferred, Operation, Statement, comment, script_of
 
 
-@dataclass(frozen=True)
+@frozen
 class Meet(Operation):
     """No shard goes on until all are here. Every shard's step has the same number of these."""
 
@@ -14,7 +14,7 @@ class Meet(Operation):
         yield comment("Wait for the other shards")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Commit(Operation):
     """Writes the switch into a journal, from which a later run can finish it."""
 
@@ -33,7 +33,7 @@ class Commit(Operation):
         yield self.insert.shown
 
 
-@dataclass(frozen=True)
+@frozen
 class Switch(Operation):
     """From here to the end of the step, only losing the lock stops the run."""
 
@@ -45,7 +45,7 @@ class Switch(Operation):
         yield from script_of(self.statements)
 
 
-@dataclass(frozen=True)
+@frozen
 class Sweep(Operation):
     """Drops everything that has a work name, and the views that no dictionary loads from any more."""
 

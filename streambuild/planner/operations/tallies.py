@@ -1,13 +1,13 @@
 """Completing a source's tally with the rows that it held before the tally was made."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Deferred, Operation, Statement, comment
 from streambuild.planner.operations.snapshots import Input
 
 
-@dataclass(frozen=True)
+@frozen
 class ReadTally(Operation):
     """Inside the hold, where it agrees with the snapshot."""
 
@@ -17,7 +17,7 @@ class ReadTally(Operation):
         yield comment(f"Read the tally of {self.source}")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class CompleteTally(Operation):
     input: Input
     # SQL for a row's time, as the tally counts it.

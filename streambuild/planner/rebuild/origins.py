@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from streambuild.catalog import Relation, Storage
 from streambuild.compiler.graph import Model
 from streambuild.errors import Diagnostic, Refused
+from streambuild.frozen import frozen
 from streambuild.planner.erasure.records import residue
 from streambuild.planner.history.sameness import gives_same_rows
 from streambuild.planner.layout import Layout
@@ -20,7 +20,7 @@ from streambuild.sql.references import parse_query
 MULTIPLIES_ROWS = re.compile(r"(?i)join|union")
 
 
-@dataclass(frozen=True)
+@frozen
 class Origin:
     # A source, a live model, or a model of the closure.
     name: str

@@ -6,10 +6,11 @@ new SQL stands in for it.
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from streambuild.catalog import Column, Definition, Relation, Storage
 from streambuild.compiler.repeatability import Repeatability
+from streambuild.frozen import frozen
 from streambuild.planner.erasure.records import residue
 from streambuild.planner.history.sameness import has_same_keys
 from streambuild.planner.layout import Layout
@@ -31,7 +32,7 @@ _ROWS = {Unit("row"): "count()"}
 _PRESENCE = {Unit("period"): "1"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Successor:
     """The table that is to take another's place."""
 
@@ -40,7 +41,7 @@ class Successor:
     definition: Definition
 
 
-@dataclass(frozen=True)
+@frozen
 class _Measure:
     bucket: str
     # What each number counts, to its SQL.

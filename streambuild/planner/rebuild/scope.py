@@ -1,13 +1,13 @@
 """Chooses what a build covers. All shards get the same answer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from streambuild.catalog import Catalog
 from streambuild.catalog.details import Deployment
 from streambuild.compiler.graph import Graph, reachable
 from streambuild.compiler.selectors import select
 from streambuild.errors import Diagnostic, Refused
+from streambuild.frozen import frozen
 from streambuild.planner.difference import find_difference
 from streambuild.planner.history.choices import Choice, choose_histories, idle_models, refuse_unkeepable
 from streambuild.planner.layout import Layout
@@ -16,7 +16,7 @@ from streambuild.planner.sources.file import reshaped_files
 from streambuild.planner.sources.kinds import planner_of
 
 
-@dataclass(frozen=True)
+@frozen
 class Scope:
     # Model to the reason for building it, each after its inputs.
     models: dict[str, str]

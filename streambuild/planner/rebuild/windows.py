@@ -1,12 +1,13 @@
 """How much history each model replays, and whether the rest is copied from its active table."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from streambuild.catalog import Relation, Storage, collapses
 from streambuild.catalog.spans import Span
 from streambuild.compiler.graph import Graph, Model
 from streambuild.compiler.time_columns import time_column_of
+from streambuild.frozen import frozen
 from streambuild.planner.difference import column_changes, is_breaking
 from streambuild.planner.history.division import Division, old_values, why_not_split
 from streambuild.planner.history.outline import Outline
@@ -22,7 +23,7 @@ from streambuild.wording import format_duration, format_time
 _EXPIRY_MARGIN = 6 * 3600
 
 
-@dataclass(frozen=True)
+@frozen
 class Window:
     # Seconds since 1970; None replays everything.
     since: int | None = None

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 from streambuild.catalog.sinks import Shape, SinkDetails
 from streambuild.compiler.graph import Graph
 from streambuild.compiler.selectors import select
 from streambuild.compiler.sinks import Unsendable, shape_for
+from streambuild.frozen import frozen
 from streambuild.planner.draft import Draft
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Gate
@@ -46,7 +46,7 @@ def record_of(sink: Sink, built: BuiltSink, renamed_from: str | None) -> SinkDet
     )
 
 
-@dataclass(frozen=True)
+@frozen
 class SinkBuild:
     """One shard's part. Plan it after the models, although `setup` runs before them."""
 

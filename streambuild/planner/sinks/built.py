@@ -2,11 +2,11 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from streambuild.catalog import Catalog, Column, Relation, Storage
 from streambuild.catalog.sinks import Part, Shape, SinkDetails
 from streambuild.compiler.sinks import shape_of
+from streambuild.frozen import frozen
 from streambuild.sql.ddl import Ddl
 from streambuild.sql.outbox import SinkSql
 
@@ -14,7 +14,7 @@ SHARED_PARTS: tuple[Part, ...] = ("batches", "queue", "sender")
 SHAPE_PARTS: tuple[Part, ...] = ("outbox", "link", "deliver", "sweep")
 
 
-@dataclass(frozen=True)
+@frozen
 class BuiltSink:
     """It may have no part at all."""
 

@@ -5,11 +5,11 @@ replays fill tables that are not yet live.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 from streambuild.catalog import Column, Relation, Storage
 from streambuild.catalog.sinks import SinkDetails
 from streambuild.compiler.sinks import Unsendable
+from streambuild.frozen import frozen
 from streambuild.planner.draft import Draft
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.plan import Action, Change
@@ -19,7 +19,7 @@ from streambuild.planner.steps import StepDraft
 from streambuild.sql import outbox
 
 
-@dataclass(frozen=True)
+@frozen
 class Target:
     """The table that serves a model's readers after a step."""
 

@@ -1,10 +1,11 @@
 """Compares a managed source with what is live, and tells safe drift from drift that would lose messages."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 from streambuild.catalog import Relation, engine_family
 from streambuild.catalog.details import ConsumerDetails, IngestDetails, LandingDetails
+from streambuild.frozen import frozen
 from streambuild.planner.layout import Layout
 from streambuild.planner.sources.columns import ColumnChanges
 from streambuild.project.kafka_security import TLS_SETTINGS
@@ -19,7 +20,7 @@ from streambuild.sql.retention import describe_ttl
 _GROUP_SETTINGS = ("kafka_group_name", "kafka_broker_list")
 
 
-@dataclass(frozen=True)
+@frozen
 class Drift:
     """Each entry names a field and how it differs."""
 

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from streambuild.catalog import Column, Mark, Storage
 from streambuild.catalog.details import CatchDetails
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Deferred, Operation, Statement
 from streambuild.planner.operations.deliveries import MISSED_NUMBER, Deliver
 from streambuild.planner.operations.holds import AwaitInserts, AwaitOlderInserts, Hold, IfConsuming, Release
@@ -19,7 +19,7 @@ STOPPED = "stopped"
 BLOCKER = "blocker"
 
 
-@dataclass(frozen=True)
+@frozen
 class SourceHold(ABC):
     ddl: Ddl
     source: str
@@ -45,7 +45,7 @@ class SourceHold(ABC):
         return Statement(self.ddl.attach(names.feed(self.source)))
 
 
-@dataclass(frozen=True)
+@frozen
 class ConsumerHold(SourceHold):
     """Stops the consumer first: a cycle that started as its view went would commit rows that land nowhere."""
 
@@ -75,7 +75,7 @@ class ConsumerHold(SourceHold):
         return (IfConsuming(self.source, tuple(map(Statement, stopping)), otherwise),)
 
 
-@dataclass(frozen=True)
+@frozen
 class PausedHold(SourceHold):
     """No rows flow. A blocker would be the Kafka table's only view, and would use up messages."""
 
@@ -86,7 +86,7 @@ class PausedHold(SourceHold):
         return Release(self.source, ())
 
 
-@dataclass(frozen=True)
+@frozen
 class TableHold(SourceHold):
     """A catcher keeps every row while the relay is away; a witness notes which passed the relay anyway."""
 

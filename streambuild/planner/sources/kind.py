@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from streambuild.frozen import frozen
 from streambuild.planner.draft import Draft
 from streambuild.planner.layout import Layout
 from streambuild.planner.rebuild.closure import Closure
@@ -14,7 +14,7 @@ from streambuild.planner.steps import StepDraft
 Kind = TypeVar("Kind")
 
 
-@dataclass(frozen=True)
+@frozen
 class ShardBuild:
     """One shard's build, to which a source adds what it needs. The steps run in the order given here."""
 

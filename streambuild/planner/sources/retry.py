@@ -1,11 +1,11 @@
 """Plans `source retry`, which decodes the messages that were set aside again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from streambuild.catalog import Catalog, Storage
 from streambuild.compiler.graph import Graph
+from streambuild.frozen import frozen
 from streambuild.planner.draft import Draft, assemble
 from streambuild.planner.operations.base import Statement
 from streambuild.planner.operations.retries import DecodeAgain, ForgetDecoded, PassOn
@@ -22,7 +22,7 @@ from streambuild.sql.secrets import Reveal
 from streambuild.wording import counted
 
 
-@dataclass(frozen=True)
+@frozen
 class SetAside:
     """What one shard's landing table holds."""
 

@@ -5,11 +5,11 @@ nothing twice, and can simply be run again.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from streambuild.catalog import Catalog
 from streambuild.catalog.details import ProgressDetails
 from streambuild.compiler.graph import Graph
+from streambuild.frozen import frozen
 from streambuild.planner.draft import Draft, assemble
 from streambuild.planner.erasure.removal import Removal
 from streambuild.planner.operations.groups import AwaitCommit, MoveGroup, RecordBeginning, RecordEnd
@@ -26,7 +26,7 @@ from streambuild.wording import counted
 _LISTED_PARTITIONS = 12
 
 
-@dataclass(frozen=True)
+@frozen
 class FailedBatch:
     """Of the batch that stalls a shard: the landed rows of the messages that the seek skips."""
 
@@ -34,7 +34,7 @@ class FailedBatch:
     rows: int
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen(kw_only=True)
 class Seek:
     # As typed.
     to: str

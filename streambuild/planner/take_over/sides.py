@@ -5,9 +5,8 @@ insert get the same answer from it: a client's insert goes by the time at which 
 or a Buffer's flush, which has no such time, goes by a flag that the server reads once for the whole insert.
 """
 
-from dataclasses import dataclass
-
 from streambuild.catalog import Column, Storage
+from streambuild.frozen import frozen
 from streambuild.planner.draft import Draft
 from streambuild.planner.operations.base import Statement
 from streambuild.sql.query import subquery
@@ -18,7 +17,7 @@ FIRST_VERSION_WITH_START_TIME = (25, 8)
 _SECONDS_AHEAD = 2
 
 
-@dataclass(frozen=True)
+@frozen
 class Sides:
     draft: Draft
 

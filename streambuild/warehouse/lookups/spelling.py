@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeAlias
 
 from streambuild.errors import ProjectError
+from streambuild.frozen import frozen
 
 # What a column's unambiguous values show: the decimal marks "." and ",", and the orders "dmy" and "mdy".
 Habits: TypeAlias = set[str]
@@ -53,7 +53,7 @@ class BadValue(Exception):
         self.hint = hint
 
 
-@dataclass(frozen=True)
+@frozen
 class Locale:
     """Reads the values of one column. The file's other values decide how an ambiguous one is read."""
 

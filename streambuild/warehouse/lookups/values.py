@@ -8,13 +8,13 @@ import uuid
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, tzinfo
 from decimal import Context, Decimal, Inexact, InvalidOperation
 from typing import Any, TypeAlias
 from zoneinfo import ZoneInfo
 
 from streambuild.errors import did_you_mean
+from streambuild.frozen import frozen
 from streambuild.sql.lexer import Token, nest, split, tokenize
 from streambuild.sql.quoting import unquote
 from streambuild.warehouse.lookups.spelling import PLAIN_NUMBER, BadValue, Locale
@@ -57,7 +57,7 @@ class JsonNumber(str):
     """A number's own digits, which no locale affects and no float has rounded."""
 
 
-@dataclass(frozen=True)
+@frozen
 class ValueType:
     """A type in the server's spelling, taken apart."""
 
