@@ -1,11 +1,11 @@
 """Runs the proofs that a plan can afford, and adds what they find to it."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from streambuild.planner.plan import EarlyProof, Plan
 from streambuild.warehouse.client import Client
+from streambuild.warehouse.concurrency import concurrently
 from streambuild.warehouse.proofs import Outcome, Prover
 
 
@@ -14,8 +14,7 @@ def with_proofs(plan: Plan, clients: Sequence[Client]) -> Plan:
         return Prover(client, early.proof).by_recomputation()
 
     pairs = [(client, early) for client, proofs in zip(clients, plan.proofs, strict=True) for early in proofs]
-    with ThreadPoolExecutor(4) as pool:
-        outcomes = list(pool.map(lambda pair: run(*pair), pairs))
+    outcomes = concurrently(lambda pair: run(*pair), pairs)
     gates = {(gate.kind, gate.subject, gate.token): gate for gate in plan.gates}
     warnings = list(plan.warnings)
     for (_, early), outcome in zip(pairs, outcomes, strict=True):

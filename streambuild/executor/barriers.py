@@ -12,11 +12,18 @@ from streambuild.warehouse.in_flight import IS_INSERT
 _NOT_OURS = "NOT startsWith(query_id, 'streambuild:') AND query_id != queryID()"
 # No query takes this long to look up its tables.
 _STARTUP_SECONDS = 1
+_LULL_SECONDS = 2
 
 
 def await_starting_inserts(session: Session) -> None:
     """Lets each insert that has listed a table's views get hold of them, before one is taken away."""
     _await(session, f"{IS_INSERT} AND written_rows = 0 AND elapsed < {_STARTUP_SECONDS}")
+
+
+def await_running_inserts(session: Session, table: str) -> None:
+    """Only for a moment, and only for those that name the table."""
+    name = literal(session.ddl.locate(table)[1])
+    _await(session, f"{IS_INSERT} AND position(query, {name}) > 0", _LULL_SECONDS)
 
 
 def await_starting_reads(session: Session) -> None:

@@ -39,6 +39,8 @@ class Holder:
     mark: Mark
     silent_seconds: int
     cancel_requested: bool
+    # The views that go with the lock, those that earlier holders left included.
+    signals: tuple[str, ...]
 
     @property
     def run_id(self) -> str:
@@ -71,7 +73,7 @@ def read_holder(client: Client) -> Holder | None:
         return None
     mark = Mark.parse(found[LOCK]["comment"], "The lock") or Mark("", "lock", "unknown")
     signs = (found[name]["age"] for name in (LOCK, _signal("beat", mark.name)) if name in found)
-    return Holder(mark, min(signs), _signal("cancel", mark.name) in found)
+    return Holder(mark, min(signs), _signal("cancel", mark.name) in found, tuple(found.keys() - {LOCK}))
 
 
 def request_cancel(client: Client, run_id: str) -> bool:
@@ -162,13 +164,7 @@ class Lock:
 
     def release(self, execute: Callable[[str], object]) -> None:
         with suppress(StreamBuildError):
-            self.confirm()
-            signals = self.client.value(
-                "SELECT groupArray(name) FROM system.tables "
-                f"WHERE database = {literal(self.client.database)} "
-                f"AND startsWith(name, {literal(LOCK + '_')})"
-            )
-            execute(self.client.ddl.drop(*signals, LOCK))
+            execute(self.client.ddl.drop(*self.confirm().signals, LOCK))
 
 
 def forget_run(run_id: str) -> None:

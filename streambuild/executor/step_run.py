@@ -38,6 +38,8 @@ class StepRun:
         self.fell_behind = False
         # The tables that were found to hold no more than their successors.
         self.level_tables: set[str] = set()
+        # The live views that the switch leaves in place.
+        self.unchanged_views: set[str] = set()
         # Whether each Kafka source's consumer was running when this step first held it.
         self.consuming: dict[str, bool] = {}
         # The same step on every shard, this one included.

@@ -10,7 +10,7 @@ from streambuild.planner.operations.audits import Audit
 from streambuild.planner.operations.base import Deferred, Operation, Statement, joined
 from streambuild.planner.operations.definitions import RecordDefinitions
 from streambuild.planner.operations.links import Link
-from streambuild.planner.operations.proofs import Prove
+from streambuild.planner.operations.proofs import Prove, Recount
 from streambuild.planner.operations.replays import CatchUp, Drain
 from streambuild.planner.operations.row_floors import RequireRows
 from streambuild.planner.operations.snapshots import AwaitMutations
@@ -27,9 +27,11 @@ def write_protocol(
 ) -> Iterator[Operation]:
     """The operations of one step on one shard. `decides` is true on the last shard that has a switch."""
     # 1. Make the new tables, and the scaffolding around them, beside the live ones.
-    yield from step.prepare
     if step.switch:
-        yield Statement(ddl.create_table(journal, [Column("body", "String")], _JOURNAL_STORAGE))
+        yield Statement(
+            ddl.create_table(journal, [Column("body", "String")], _JOURNAL_STORAGE), batch="tables"
+        )
+    yield from step.prepare
 
     # 2. Split each source's rows in two while none flows: a snapshot, and a tap for all that follow.
     if step.snapshotted:
@@ -53,9 +55,10 @@ def write_protocol(
     yield from [Audit(tuple(step.audits))] if step.audits else ()
     yield Meet()
     yield from [RequireRows(step.row_floor, CatchUp(movable))] if step.row_floor else ()
-    yield from catch_up
+    yield from catch_up if step.proofs or step.checks else ()
     yield from [Prove(tuple(step.proofs), CatchUp(movable))] if step.proofs else ()
     yield from step.checks
+    yield from [CatchUp(movable, is_last=True)] if movable else ()
     yield Meet()
 
     # 4. Stop the flow again, so that the new tables can get the last rows that the live ones have.
@@ -65,7 +68,7 @@ def write_protocol(
     exact = tuple(spool for spool in step.spools.values() if spool.is_exact)
     if views := [*(spool.tap for spool in exact), *(shadow.view for shadow in step.shadows)]:
         yield Drain(exact, Statement(ddl.drop(*views)))
-    yield from step.recounts
+    yield from [Recount(tuple(step.recounts))] if step.recounts else ()
     yield from step.in_last_hold
     yield Meet()
 

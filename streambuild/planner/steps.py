@@ -6,7 +6,7 @@ from streambuild.frozen import frozen
 from streambuild.planner.operations.audits import AuditQuery
 from streambuild.planner.operations.base import Operation, Statement
 from streambuild.planner.operations.definitions import Shadow
-from streambuild.planner.operations.proofs import Proof, Recount
+from streambuild.planner.operations.proofs import LevelTables, Proof
 from streambuild.planner.operations.replays import Spool
 from streambuild.planner.operations.row_floors import RowFloor
 from streambuild.planner.sources.holds import SourceHold
@@ -32,7 +32,7 @@ class StepDraft:
     fill: list[Operation] = field(default_factory=list)
     audits: list[AuditQuery] = field(default_factory=list)
     proofs: list[Proof] = field(default_factory=list)
-    recounts: list[Recount] = field(default_factory=list)
+    recounts: list[LevelTables] = field(default_factory=list)
     row_floor: RowFloor | None = None
     # For a step that only judges what an earlier one has built.
     checks: list[Operation] = field(default_factory=list)

@@ -106,6 +106,10 @@ def temporary_table(columns: Iterable[Column], storage: Storage) -> str:
     return f"CREATE TEMPORARY TABLE checked {table_body(columns, storage)}"
 
 
+def in_parallel(statements: Iterable[str]) -> str:
+    return "\nPARALLEL WITH\n".join(statements)
+
+
 def _comment(mark: Mark | None) -> str:
     return f"\nCOMMENT {literal(mark.comment)}" if mark else ""
 

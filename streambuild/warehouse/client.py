@@ -34,6 +34,8 @@ _ALWAYS: Settings = {
 # Progress reports keep a long statement's connection busy. The driver would send one in two minutes, by when
 # many proxies have hung up. `connection.settings` may override these.
 _PROGRESS: Settings = {"send_progress_in_http_headers": 1, "http_headers_progress_interval_ms": 20_000}
+# Starting threads to format a short answer is a quarter of what its query costs the server.
+_FEW_ROWS = {"output_format_parallel_formatting": "0"}
 # Asks ClickHouse Cloud for the same replica each time: KILL QUERY and the system tables see only one.
 _HEADERS = {"X-ClickHouse-Replica-Tag": "streambuild"}
 _WRITING: Settings = {
@@ -163,7 +165,7 @@ class Client:
         return getattr(self.connection, key) if source == LOGIN else self._secrets[hidden(source, key)]
 
     def rows(self, sql: str, settings: Settings | None = None, query_id: str | None = None) -> list[Row]:
-        body = self.raw(sql, "JSONEachRow", settings, query_id)
+        body = self.raw(sql, "JSONEachRow", {**self._changeable(_FEW_ROWS), **(settings or {})}, query_id)
         return [json.loads(line) for line in body.decode(errors="replace").split("\n") if line]
 
     def value(self, sql: str, settings: Settings | None = None) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from streambuild.catalog import WORK_PREFIX, Catalog, Column, Dependent, Mark, Relation
@@ -38,8 +38,15 @@ def read_catalog(
             raise
         client.leave_database()
         (server,) = client.rows(about)
-    facts = _read_limits(client)
     engine = next(iter(server["engines"]), None)
+    if engine is not None:
+        client.enter_database(engine)
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(read or read_relations, client)
+        facts = _read_limits(client)
+        conditions = _read_conditions(client, client.database)
+        detached = read_detached(client)
+    relations = _with_conditions(client, reading.result(), client.database, conditions)
     catalog = Catalog(
         database=client.database,
         version=client.version,
@@ -54,12 +61,10 @@ def read_catalog(
     )
     if engine is None:
         return replace(catalog, relations=_read_elsewhere(client, {}))
-    client.enter_database(engine)
-    relations = _with_conditions(client, (read or read_relations)(client), client.database)
     return replace(
         catalog,
         relations=relations | _read_elsewhere(client, relations),
-        detached=read_detached(client),
+        detached=detached,
         dependents=_read_dependents(client, relations) if for_planning else (),
     )
 
@@ -82,7 +87,7 @@ def _read_elsewhere(client: Client, relations: dict[str, Relation]) -> dict[str,
     found = {}
     for database, table in filter(None, map(split_elsewhere, {*client.source_tables, *relayed})):
         read = read_relations(client, [table], database=database)
-        for relation in _with_conditions(client, read, database).values():
+        for relation in _with_conditions(client, read, database, _read_conditions(client, database)).values():
             name = elsewhere(database, table)
             found[name] = replace(relation, name=name, mark=None)
     return found
@@ -211,7 +216,8 @@ def read_identities(client: Client, only: str | None = None) -> dict[str, str]:
     return read_detached(client, only) | {row["name"]: row["id"] for row in rows}
 
 
-def _with_conditions(client: Client, relations: dict[str, Relation], database: str) -> dict[str, Relation]:
+def _read_conditions(client: Client, database: str) -> list[Row]:
+    """Each a `table`, and a `condition` that holds for it."""
     here = f"database = {literal(database)}"
     conditions = {
         "mutated": f"""system.mutations WHERE {here} AND match(command, '^[(]?(DELETE|UPDATE)')
@@ -223,10 +229,23 @@ def _with_conditions(client: Client, relations: dict[str, Relation], database: s
             HAVING maxIf(data_version, startsWith(partition_id, 'patch-'))
                 > minIfOrNull(data_version, NOT startsWith(partition_id, 'patch-'))""",
     }
-    for condition, where in conditions.items():
-        for row in _optional(client, f"SELECT DISTINCT table, true AS {condition} FROM {where}"):
-            if (name := row.pop("table")) in relations:
-                relations[name] = replace(relations[name], **row)
+    selects = [
+        f"SELECT DISTINCT table, '{name}' AS condition FROM {where}" for name, where in conditions.items()
+    ]
+    try:
+        return client.rows(" UNION ALL ".join(selects))
+    except ServerError:
+        return [row for select in selects for row in _optional(client, select)]
+
+
+def _with_conditions(
+    client: Client, relations: dict[str, Relation], database: str, conditions: list[Row]
+) -> dict[str, Relation]:
+    here = f"database = {literal(database)}"
+    for row in conditions:
+        if (name := row["table"]) in relations:
+            changes: Row = {row["condition"]: True}
+            relations[name] = replace(relations[name], **changes)
     if replicated := [name for name, found in relations.items() if found.engine.startswith("Replicated")]:
         counted = _optional(client, f"SELECT table, total_replicas FROM system.replicas WHERE {here}")
         replicas = {row["table"]: row["total_replicas"] for row in counted}
@@ -258,6 +277,9 @@ def _optional(client: Client, sql: str) -> list[Row]:
 
     A user may lack the grant for a system table, or a server may lack it.
     """
-    with suppress(ServerError):
+    try:
         return client.rows(sql)
-    return []
+    except ServerError as error:
+        if error.name == "TOO_MANY_SIMULTANEOUS_QUERIES":
+            raise
+        return []

@@ -8,7 +8,12 @@ from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal
 from streambuild.sql.stand_ins import with_stand_ins
 from streambuild.warehouse.client import Client, ServerError, Settings
+from streambuild.warehouse.concurrency import concurrently
 from streambuild.warehouse.inspect import IS_MARKED
+
+# Computes every column of every row. Without the limit, the server may apply a later view's filter first.
+_IN_FULL = f"(SELECT * FROM {{}} WHERE NOT ignore(*) LIMIT {10**15})"
+_GROUPS = 4
 
 
 def lacks_resources(error: ServerError) -> bool:
@@ -37,22 +42,38 @@ class Rehearsal:
 
     @property
     def views(self) -> list[str]:
-        return [view for view, _ in self._selects(self.table, "(SELECT 1)")]
+        return list(self._views_below(self.table))
 
     def failures(self, rows: str, *, with_margin: bool) -> dict[str, ServerError]:
         """The views that throw on `rows`, a subquery. Raises instead if the server only lacks resources."""
         limit = int(self.client.setting("max_memory_usage") or 0)
         # The real insert also holds what it writes.
         settings: Settings = {"max_memory_usage": limit // 2} if limit and with_margin else {}
-        selects = dict(self._selects(self.table, rows))
-        if not selects or not self._attempt(selects.values(), settings):
+        # A chain of views is run once, and not once for each of them. A memory limit is for all together.
+        chains = list(self._chains(self.table, rows))
+        groups = [chains] if limit else [chains[start::_GROUPS] for start in range(_GROUPS)]
+        if not any(concurrently(lambda group: self._attempt(group, settings), filter(None, groups))):
             return {}
+        selects = dict(self._selects(self.table, rows))
         # Some views cannot run on a subquery at all. A view that also fails without rows is not counted.
         controls = dict(self._selects(self.table, f"(SELECT * FROM {rows} WHERE 0)"))
         errors = ((view, self._attempt([select], settings)) for view, select in selects.items())
         return {
             view: error for view, error in errors if error and not self._attempt([controls[view]], settings)
         }
+
+    def _chains(self, table: str, rows: str) -> Iterator[str]:
+        for _, stored, target in self._feeds.get(table, ()):
+            select = subquery(with_stand_ins(stored, self.client.database, {table: rows}))
+            if self._feeds.get(target):
+                yield from self._chains(target, _IN_FULL.format(select))
+            else:
+                yield select
+
+    def _views_below(self, table: str) -> Iterator[str]:
+        for view, _, target in self._feeds.get(table, ()):
+            yield view
+            yield from self._views_below(target)
 
     def _selects(self, table: str, rows: str) -> Iterator[tuple[str, str]]:
         for view, stored, target in self._feeds.get(table, ()):

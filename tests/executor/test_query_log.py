@@ -42,8 +42,11 @@ def apply_and_compare(project, make_plan):
     logged = project.rows(f"""
         SELECT query FROM system.query_log
         WHERE type = 'QueryStart' AND is_initial_query AND query_kind != 'Select' AND interface = 2
-            AND query_start_time_microseconds > '{started}' ORDER BY query_start_time_microseconds""")
-    sent = [sql for (sql,) in logged if not UNSHOWN.search(sql)]
+            AND NOT is_internal AND query_start_time_microseconds > '{started}'
+        ORDER BY query_start_time_microseconds""")
+    sent = [
+        sql for (batch,) in logged if not UNSHOWN.search(batch) for sql in batch.split("\nPARALLEL WITH\n")
+    ]
     text = re.sub(r"(?m)^--.*\n", "", plan.script())
     shown = [statement.strip() for statement in text.split(";\n") if statement.strip()]
     # The log leaves out the rows of an INSERT ... VALUES.

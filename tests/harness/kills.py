@@ -9,6 +9,7 @@ import threading
 from pathlib import Path
 
 from streambuild.cli.main import program
+from streambuild.sql.ddl import in_parallel
 from streambuild.warehouse.client import Client
 from tests.harness.waiting import wait_until
 
@@ -73,11 +74,18 @@ def _run(words, marks, sent, log, environment):
         # Checks change nothing, and the heartbeat's thread keeps its own time.
         is_check = sql.startswith(("DESCRIBE", "EXPLAIN", "CREATE TEMPORARY"))
         if marks and not is_check and not threading.current_thread().name.endswith("(keep)"):
-            number = next(numbers)
-            if marks[0] == number or (isinstance(marks[0], str) and marks[0] in sql):
-                marks.pop(0)
+            # A batch may end anywhere if the server dies. Statements that must go as one have settings.
+            parts = [sql] if "max_threads" in str(arguments[:1]) else sql.split(in_parallel(["", ""]))
+            for place, part in enumerate(parts):
+                number = next(numbers)
+                if marks[0] == number or (isinstance(marks[0], str) and marks[0] in part):
+                    marks.pop(0)
                 if not marks:
+                    if place:
+                        execute(client, in_parallel(parts[:place]), *arguments, **options)
                     os.kill(os.getpid(), sent)
+                    sql = in_parallel(parts[place:])
+                    break
         return execute(client, sql, *arguments, **options)
 
     Client.execute = signal_then_execute

@@ -20,6 +20,7 @@ from streambuild.executor.operations import (  # noqa: F401
     stalls,
     switches,
     tallies,
+    views,
 )
 from streambuild.executor.operations.base import perform, perform_all
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 from streambuild.catalog import Column
 from streambuild.catalog.spans import Span, joined
 from streambuild.errors import StreamBuildError
-from streambuild.executor.operations.base import perform
+from streambuild.executor.operations.base import perform, perform_all
 from streambuild.executor.step_run import StepRun
 from streambuild.planner.difference import seal
+from streambuild.planner.operations.base import Statement
 from streambuild.planner.operations.definitions import RecordDefinitions
 from streambuild.sql.quoting import identifier, literal
 from streambuild.sql.times import first_moment, seconds_of, within
@@ -18,6 +19,7 @@ from streambuild.warehouse.inspect import read_relations
 def record_definitions(operation: RecordDefinitions, run: StepRun) -> None:
     client = run.client
     work = read_relations(client, [name for each in operation.shadows for name in (each.table, each.view)])
+    records = []
     for shadow in operation.shadows:
         table, view = work.get(shadow.table), work.get(shadow.view)
         if not (table and view):
@@ -32,7 +34,9 @@ def record_definitions(operation: RecordDefinitions, run: StepRun) -> None:
                 [*(kept.current or ()), Span(_after_kept_rows(run, shadow.table, shadow.time_column))]
             )
             definition = replace(definition, kept=replace(kept, current=current))
-        run.session.execute(shadow.record.write(literal(replace(shadow.mark, definition=definition).comment)))
+        comment = literal(replace(shadow.mark, definition=definition).comment)
+        records.append(Statement(shadow.record.write(comment), batch="marks"))
+    perform_all(records, run)
 
 
 def _after_kept_rows(run: StepRun, table: str, column: Column) -> int:

@@ -2,10 +2,17 @@
 
 import time
 
-from streambuild.executor.barriers import await_older_inserts, await_starting_inserts
+from streambuild.executor.barriers import await_older_inserts, await_running_inserts, await_starting_inserts
 from streambuild.executor.operations.base import perform, perform_all
 from streambuild.executor.step_run import StepRun
-from streambuild.planner.operations.holds import AwaitInserts, AwaitOlderInserts, Hold, IfConsuming, Release
+from streambuild.planner.operations.holds import (
+    AwaitInserts,
+    AwaitLull,
+    AwaitOlderInserts,
+    Hold,
+    IfConsuming,
+    Release,
+)
 from streambuild.warehouse.consumers import is_consuming
 from streambuild.warehouse.inspect import read_relations
 
@@ -33,6 +40,11 @@ def release(operation: Release, run: StepRun) -> None:
 @perform.register
 def await_inserts(operation: AwaitInserts, run: StepRun) -> None:
     await_starting_inserts(run.session)
+
+
+@perform.register
+def await_lull(operation: AwaitLull, run: StepRun) -> None:
+    await_running_inserts(run.session, operation.table)
 
 
 @perform.register

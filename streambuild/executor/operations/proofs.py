@@ -1,5 +1,6 @@
 """Stops a step before its commit point if a table that it replaces holds history."""
 
+import math
 from collections.abc import Mapping
 
 from streambuild.errors import Diagnostic, Refused
@@ -7,6 +8,8 @@ from streambuild.executor.operations.base import perform
 from streambuild.executor.step_run import StepRun
 from streambuild.planner.operations.proofs import Prove, Recount
 from streambuild.planner.plan import KEEP_OR_LOSE
+from streambuild.sql.quoting import literal
+from streambuild.warehouse.concurrency import concurrently
 from streambuild.warehouse.proofs import Prover
 
 
@@ -15,11 +18,11 @@ def prove(operation: Prove, run: StepRun) -> None:
     def catch_up() -> None:
         perform(operation.catch_up, run)
 
-    provers = [Prover(run.client, proof, run.session.rows) for proof in operation.proofs]
+    provers = concurrently(lambda proof: Prover(run.client, proof, run.session.rows), operation.proofs)
     catch_up()
     losses = {}
-    for prover in provers:
-        outcome, table = prover.by_successor() or prover.by_recomputation(catch_up), prover.proof.table
+    for prover, settled in zip(provers, concurrently(Prover.by_successor, provers), strict=True):
+        outcome, table = settled or prover.by_recomputation(catch_up), prover.proof.table
         if outcome.loss:
             losses[table] = outcome.loss
         elif outcome.remark:
@@ -27,22 +30,40 @@ def prove(operation: Prove, run: StepRun) -> None:
         if outcome.is_level:
             run.level_tables.add(table)
     _require_consent(run, losses)
-    # A recomputation takes time, in which the spools have filled again.
-    if len(run.level_tables) < len(provers):
-        catch_up()
 
 
 @perform.register
 def recount(operation: Recount, run: StepRun) -> None:
-    proof = operation.proof
-    if proof.table not in run.level_tables or run.stalls.sources or run.left_out_redeliveries:
+    pairs = [pair for pair in operation.pairs if pair.proof.table in run.level_tables]
+    if not pairs or run.stalls.sources or run.left_out_redeliveries:
         return
-    excess = run.client.value(
-        f"SELECT (SELECT count() FROM {run.ddl.name(proof.table)}) - (SELECT count() FROM "
-        f"{run.ddl.name(operation.shadow)})"
+    # One look at the stored rows settles most, and keeps the hold short.
+    stored = _stored_rows(run, [name for pair in pairs for name in (pair.proof.table, pair.shadow)])
+    doubted = [
+        pair
+        for pair in pairs
+        if pair.shares_parts or stored.get(pair.proof.table, math.inf) > stored.get(pair.shadow, 0)
+    ]
+    count = "(SELECT count() FROM {})".format
+    differences = (
+        f"{count(run.ddl.name(pair.proof.table))} - {count(run.ddl.name(pair.shadow))}" for pair in doubted
     )
-    if excess > 0:
-        _require_consent(run, {proof.table: f"holds {proof.units[0].describe(excess)} that {proof.lack}."})
+    excesses = run.client.value(f"SELECT [{', '.join(differences)}] AS excesses") if doubted else ()
+    losses = {
+        pair.proof.table: f"holds {pair.proof.units[0].describe(excess)} that {pair.proof.lack}."
+        for pair, excess in zip(doubted, excesses, strict=True)
+        if excess > 0
+    }
+    _require_consent(run, losses)
+
+
+def _stored_rows(run: StepRun, tables: list[str]) -> dict[str, int]:
+    """Leaves out a table whose engine keeps no count."""
+    rows = run.client.rows(f"""
+        SELECT name, total_rows FROM system.tables
+        WHERE database = {literal(run.ddl.database)} AND has({literal(tables)}, name)
+            AND total_rows IS NOT NULL""")
+    return {row["name"]: row["total_rows"] for row in rows}
 
 
 def _require_consent(run: StepRun, losses: Mapping[str, str]) -> None:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from functools import partial
 
 from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
 from streambuild.executor.chunks import Chunk
@@ -10,6 +11,7 @@ from streambuild.executor.step_run import StepRun
 from streambuild.planner.operations.replays import CatchUp, Drain, Fill, Replay, Spool
 from streambuild.sql.query import subquery
 from streambuild.warehouse.client import Settings
+from streambuild.warehouse.concurrency import concurrently
 from streambuild.warehouse.inherited import WHOLE_RESULTS
 
 # Few enough rows to add within the last hold.
@@ -17,6 +19,7 @@ _CAUGHT_UP = 10_000
 _MOST_ROUNDS = 20
 # After so many rounds with no smaller backlog, more would only let it grow.
 _PATIENT_ROUNDS = 3
+_SHORT_ROUND_SECONDS = 0.25
 _THREADED: Settings = {"max_insert_threads": 4, "parallel_view_processing": 1}
 _IN_ORDER: Settings = {"max_threads": 1, "max_insert_threads": 1}
 
@@ -52,8 +55,10 @@ def catch_up(operation: CatchUp, run: StepRun) -> None:
         backlogs.append(sum(_feed(run, ((spool, spool.batch) for spool in waiting if spool.batch))))
         perform_all((spool.empty for spool in waiting), run)
         if backlogs[-1] < _CAUGHT_UP:
-            return
-        if len(backlogs) == _MOST_ROUNDS or _is_not_gaining(backlogs):
+            is_slow = backlogs[-1] and time.monotonic() - started > _SHORT_ROUND_SECONDS
+            if not (operation.is_last and is_slow and len(backlogs) < _PATIENT_ROUNDS):
+                return
+        elif len(backlogs) == _MOST_ROUNDS or _is_not_gaining(backlogs):
             break
     if not run.fell_behind:
         run.fell_behind = True
@@ -89,8 +94,10 @@ def _feed(run: StepRun, tables: Iterable[tuple[Spool, str]]) -> list[int]:
     counts = []
     for spool, table in tables:
         counts.append(rows := run.count(table))
-        for fill in spool.fills if rows else ():
-            insert(run, fill, Chunk(run.ddl.name(table), rows))
+        feed = partial(insert, run, chunk=Chunk(run.ddl.name(table), rows))
+        # More rows keep the server busy with one insert, and several would need more memory.
+        run_all = concurrently if spool.in_any_order and rows < _CAUGHT_UP else map
+        list(run_all(feed, spool.fills if rows else ()))
     return counts
 
 

@@ -1,11 +1,14 @@
 """Commits a step, switches, and drops what is left."""
 
+from collections.abc import Iterable
+
 from streambuild.catalog import WORK_PREFIX
 from streambuild.catalog.details import EntriesDetails
 from streambuild.executor.barriers import await_starting_reads
 from streambuild.executor.journal import journal_text
 from streambuild.executor.operations.base import perform, perform_all
 from streambuild.executor.step_run import StepRun
+from streambuild.planner.operations.base import Statement
 from streambuild.planner.operations.switches import Commit, Sweep, Switch
 from streambuild.sql import names
 from streambuild.sql.quoting import literal
@@ -14,7 +17,7 @@ from streambuild.warehouse.inspect import read_detached, read_relations
 
 @perform.register
 def commit(operation: Commit, run: StepRun) -> None:
-    text = journal_text(run.client, operation.switch, operation.decides)
+    text = journal_text(run.client, _needed(operation.switch, run), operation.decides)
     run.session.lock.confirm()
     run.session.execute(operation.insert.write(literal(text)))
     if operation.decides:
@@ -24,7 +27,11 @@ def commit(operation: Commit, run: StepRun) -> None:
 @perform.register
 def switch(operation: Switch, run: StepRun) -> None:
     run.until_the_end.enter_context(run.session.shielded())
-    perform_all(operation.statements, run)
+    perform_all(_needed(operation.statements, run), run)
+
+
+def _needed(statements: Iterable[Statement], run: StepRun) -> list[Statement]:
+    return [statement for statement in statements if statement.renews not in run.unchanged_views]
 
 
 @perform.register

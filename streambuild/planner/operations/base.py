@@ -2,9 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Literal, TypeAlias
 
 from streambuild.frozen import frozen
+from streambuild.sql.ddl import in_parallel
 from streambuild.sql.secrets import Reveal, hidden
+
+Batch: TypeAlias = Literal["tables", "views", "marks", "drops", "swaps"]
 
 
 class Operation(ABC):
@@ -29,12 +33,18 @@ class Statement(Operation):
     # In a switch: send it and the next as one statement. A journal repeats them one by one.
     with_next: bool = False
     settings: Mapping[str, int] | None = None
+    # Neighbours with the same value here need no order among them, and may be sent in one request.
+    batch: Batch | None = None
+    # In a switch: it drops or creates this view, and is left out if the view turns out to be unchanged.
+    renews: str | None = None
 
     @classmethod
     def secret(cls, write: Callable[[Reveal], str], file: str | None = None) -> "Statement":
         return cls(write(hidden), file=file, with_secrets=write)
 
     def script(self) -> Iterator[str]:
+        if self.renews:
+            yield comment(f"Unless {self.renews} is unchanged")
         yield f"{self.sql};"
 
 
@@ -71,6 +81,6 @@ def joined(statements: Iterable[Statement]) -> Iterator[Statement]:
     for statement in statements:
         waiting.append(statement.sql)
         if not statement.with_next:
-            sql = "\nPARALLEL WITH\n".join(waiting)
+            sql = in_parallel(waiting)
             yield Statement(sql, settings={"max_threads": 1}) if len(waiting) > 1 else statement
             waiting = []

@@ -43,6 +43,16 @@ class AwaitInserts(Operation):
 
 
 @frozen
+class AwaitLull(Operation):
+    """A hold must wait for the inserts that are running, so it is shorter if it begins between two."""
+
+    table: str
+
+    def script(self) -> Iterator[str]:
+        yield comment(f"Give the inserts into {self.table} that are running a moment to end")
+
+
+@frozen
 class AwaitOlderInserts(Operation):
     """Waits for the inserts into a table that began before a view on it was made."""
 

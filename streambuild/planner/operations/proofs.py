@@ -73,11 +73,21 @@ class Prove(Operation):
 
 
 @frozen
-class Recount(Operation):
-    """Inside the last hold, where no traffic can hide a few rows: compares two tables that must be level."""
+class LevelTables:
+    """A table and its shadow, which must have the same number of rows."""
 
     proof: Proof
     shadow: str
+    # The shadow has parts of the table, which may hold deleted rows that only a count leaves out.
+    shares_parts: bool
+
+
+@frozen
+class Recount(Operation):
+    """Inside the last hold, where no traffic can hide a few rows."""
+
+    pairs: tuple[LevelTables, ...]
 
     def script(self) -> Iterator[str]:
-        yield comment(f"Check that the new table has as many rows as {self.proof.table}")
+        tables = ", ".join(pair.proof.table for pair in self.pairs)
+        yield comment(f"Check that the new tables have as many rows as {tables}")

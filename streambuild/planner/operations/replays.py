@@ -58,6 +58,8 @@ class Spool:
     # A hold can stop the tap, so that the spool gets emptied before the switch.
     is_exact: bool
     fills: tuple[Fill, ...] = ()
+    # No fill reads or writes a table that another writes.
+    in_any_order: bool = False
     # While the tap runs, rows are first moved to this table, which is emptied afterwards. None on replicas.
     batch: str | None
     move: Statement
@@ -67,6 +69,8 @@ class Spool:
 @frozen
 class CatchUp(Operation):
     spools: tuple[Spool, ...]
+    # The last hold comes next. With many models even one row takes long, so it tries to leave none.
+    is_last: bool = False
 
     def script(self) -> Iterator[str]:
         yield comment("Catch up with the rows that have come since, round by round, until few are left")

@@ -7,7 +7,7 @@ from streambuild.catalog import Definition, Relation
 from streambuild.compiler.graph import Model
 from streambuild.compiler.time_columns import time_column_of
 from streambuild.planner.history.choices import Choice
-from streambuild.planner.operations.proofs import Proof, Recount, Unit
+from streambuild.planner.operations.proofs import LevelTables, Proof, Unit
 from streambuild.planner.plan import EarlyProof, Gate
 from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.rebuild.origins import MULTIPLIES_ROWS, Origin, new_rows
@@ -16,8 +16,8 @@ from streambuild.planner.repeats import WRITERS_SETTING, may_repeat
 from streambuild.planner.steps import StepDraft
 from streambuild.project.sources import AdoptedSource
 
-# A source of up to this many rows is recomputed by every plan.
-CHEAP_ROWS = 100_000
+# A plan recomputes up to this many models, from a source of up to this many rows.
+CHEAP_MODELS, CHEAP_ROWS = 50, 100_000
 
 
 class HistoryChecks:
@@ -54,7 +54,7 @@ class HistoryChecks:
             model.storage and (model.storage.ttl or model.storage.collapses) and only
         )
         if is_exact and successor and model.source in self.step.holds:
-            self.step.recounts.append(Recount(proof, shadow))
+            self.step.recounts.append(LevelTables(proof, shadow, model.name in closure.keeping))
         # A survey has judged the rows that are recomputed.
         if only is None and self.is_worth_an_early_proof(live):
             self.draft.proofs.append(EarlyProof(proof, gate=self.gate_for(model)))
@@ -75,7 +75,7 @@ class HistoryChecks:
             lack="were added during this build, and not through its view",
         )
         self.step.proofs.append(proof)
-        self.step.recounts.append(Recount(proof, self.closure.shadow(model.name)))
+        self.step.recounts.append(LevelTables(proof, self.closure.shadow(model.name), shares_parts=True))
 
     def gate_for(self, model: Model, loss: str = "") -> Gate:
         """The history gate, with what to do instead of losing the rows."""
@@ -89,10 +89,10 @@ class HistoryChecks:
         return Gate("history_loss", model.name, loss if time_column_of(model) else f"{loss} {why}")
 
     def is_worth_an_early_proof(self, live: Relation) -> bool:
-        """It costs a pass over the source. So that must be small, or the table suspiciously large."""
+        """Each costs a pass over the source. So all must be cheap, or the table suspiciously large."""
         held = self.draft.catalog.arrivals_at(live.definition.source).rows
         has_too_many = (live.rows or 0) > held and not MULTIPLIES_ROWS.search(live.definition.query)
-        return held <= CHEAP_ROWS or has_too_many
+        return (held <= CHEAP_ROWS and len(self.closure.models) <= CHEAP_MODELS) or has_too_many
 
     def take_over(self, model: Model, old: Relation, wanted: Definition) -> None:
         if model.storage is None:

@@ -60,7 +60,8 @@ class Inputs:
         split = step.splits.setdefault(source.name, Split())
         if found.snapshot:
             self._refuse_patches(table)
-            step.prepare.append(Statement(self.ddl.create_snapshot(found.snapshot, table)))
+            create = self.ddl.create_snapshot(found.snapshot, table)
+            step.prepare.append(Statement(create, batch=None if kind == "shadow" else "tables"))
             snapshot = Snapshot(found, self.attach(table.name, found.snapshot))
             (step.fill if kind == "shadow" else split.in_hold).append(snapshot)
             step.snapshotted += [table.name] * (table.name in draft.catalog.relations)
@@ -177,7 +178,7 @@ class Inputs:
         # Parts cannot be moved safely while another replica may still be sending them.
         can_move = draft.catalog.replicas == 1 and not draft.catalog.cloud
         for name in [spool, batch] if can_move else [spool]:
-            step.prepare.append(Statement(ddl.create_table(name, columns, Storage())))
+            step.prepare.append(Statement(ddl.create_table(name, columns, Storage()), batch="tables"))
         step.spools[spool] = Spool(
             table=spool,
             tap=view,

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from streambuild.catalog import Storage
 from streambuild.compiler.graph import Model
 from streambuild.planner.plan import Check
 from streambuild.planner.rebuild.closure import Closure
@@ -27,17 +28,23 @@ def check_model(closure: Closure, model: Model) -> None:
     draft.checks.append(
         Check(describe(hidden), subject, *place, with_secrets=describe, only_errors=only_errors)
     )
-    if model.storage is None:
-        return
-    create = temporary_table(model.columns, model.storage)
-    # A temporary table cannot be replicated, so that is only parsed.
-    if not model.storage.engine.startswith(model.storage.family):
-        create = f"EXPLAIN AST {create}"
-    subject = f"ClickHouse rejects the table of `{model.name}`"
-    draft.checks.append(Check(create, subject, model.file, 1, model.authored))
-    if model.is_streaming:
+    if model.storage:
+        _check_table(closure, model, model.storage)
+    if model.storage and model.is_streaming:
         _check_cure(closure, model)
         _warn_of_thinned_references(closure, model)
+
+
+def _check_table(closure: Closure, model: Model, storage: Storage) -> None:
+    live = closure.draft.layout.live.get(model.name)
+    if live and (live.definition.columns, live.definition.storage) == (model.columns, storage):
+        return
+    create = temporary_table(model.columns, storage)
+    # A temporary table cannot be replicated, so that is only parsed.
+    if not storage.engine.startswith(storage.family):
+        create = f"EXPLAIN AST {create}"
+    subject = f"ClickHouse rejects the table of `{model.name}`"
+    closure.draft.checks.append(Check(create, subject, model.file, 1, model.authored))
 
 
 def _check_cure(closure: Closure, model: Model) -> None:

@@ -1,6 +1,6 @@
 """Plans one closure: shadows, checks, audits and the switch. Direct and virtual differ only in names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +13,7 @@ from streambuild.planner.history.costs import check_kept_rows
 from streambuild.planner.history.outline import Outline
 from streambuild.planner.history.records import with_kept_rows
 from streambuild.planner.operations.audits import AuditQuery
-from streambuild.planner.operations.base import Deferred, Statement
+from streambuild.planner.operations.base import Batch, Deferred, Statement
 from streambuild.planner.operations.definitions import Shadow
 from streambuild.planner.operations.switches import Meet
 from streambuild.planner.plan import Action, Change
@@ -100,13 +100,19 @@ class Rebuild:
             create = self.ddl.create_table(shadow, model.columns, storage, comments=model.column_descriptions)
         else:
             create = self.ddl.create_view(shadow, closure.render(model.query, closure.during))
-        self.step.prepare.append(Statement(create, file=model.file))
+        self.step.prepare.append(
+            Statement(create, file=model.file, batch="tables" if model.storage else None)
+        )
 
-    def switch(self, reconnected: Sequence[Model] = ()) -> None:
-        """Call once the views on the old tables are planned to be dropped. `reconnected` get only a view."""
+    def switch(self, reconnected: Sequence[Model] = (), may_stay: Collection[str] = ()) -> None:
+        """Call once the views on the old tables are planned to be dropped.
+
+        `reconnected` get only a view. The views in `may_stay` are not created if they are unchanged.
+        """
         closure, draft, switch = self.closure, self.draft, self.step.switch
         switch += [
-            draft.swap_in(closure.shadow(model.name), closure.final(model.name)) for model in closure.tables
+            replace(draft.swap_in(closure.shadow(model.name), closure.final(model.name)), batch="swaps")
+            for model in closure.tables
         ]
         for model in closure.models.values():
             if model.dictionary:
@@ -120,24 +126,26 @@ class Rebuild:
         # Children first, so that no row reaches a table that cannot yet pass it on.
         fed = [*closure.tables, *reconnected]
         in_order = [*(m for m in reversed(fed) if m.is_streaming), *(m for m in fed if m.schedule)]
-        switch += [Statement(self.create_feed(model), file=model.file) for model in in_order]
+        switch += [self._connect(model, may_stay) for model in in_order]
         switch += self.fills.inputs.after_switch
         for name, mark in self._marks.items():
             if mark.definition and not closure.deployment:
                 plan_distributed(draft, self.step, name, mark.definition, closure=closure)
 
-    def create_feed(self, model: Model) -> str:
+    def _connect(self, model: Model, may_stay: Collection[str]) -> Statement:
         closure = self.closure
-        mark = feed_mark(closure, model)
         name = names.feed(model.name, closure.deployment)
-        return self.ddl.create_feed(
+        create = self.ddl.create_feed(
             name,
             closure.final(model.name),
             closure.live_select(model),
-            mark,
+            feed_mark(closure, model),
             model.schedule,
             map(self._feed_of, self.draft.graph.scheduled_inputs(model)) if model.schedule else (),
         )
+        needs_order = not model.is_streaming or self.draft.why_inexact(model.source or "")
+        batch: Batch | None = None if needs_order else "views"
+        return Statement(create, file=model.file, batch=batch, renews=name if name in may_stay else None)
 
     def _feed_of(self, name: str) -> str:
         is_built = name in self.closure.models

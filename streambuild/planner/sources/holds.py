@@ -8,7 +8,14 @@ from streambuild.catalog.details import CatchDetails
 from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Deferred, Operation, Statement
 from streambuild.planner.operations.deliveries import MISSED_NUMBER, Deliver
-from streambuild.planner.operations.holds import AwaitInserts, AwaitOlderInserts, Hold, IfConsuming, Release
+from streambuild.planner.operations.holds import (
+    AwaitInserts,
+    AwaitLull,
+    AwaitOlderInserts,
+    Hold,
+    IfConsuming,
+    Release,
+)
 from streambuild.sql import landing, names, replay
 from streambuild.sql.ddl import Ddl, column_list
 from streambuild.sql.landing import INSERT_ID
@@ -115,6 +122,7 @@ class TableHold(SourceHold):
         get_ready = (
             AwaitOlderInserts(self.table, names.feed(self.source)),
             *map(Statement, creates),
+            AwaitLull(self.table),
             AwaitInserts(),
         )
         return Hold(self.source, get_ready, (self._detach,))
