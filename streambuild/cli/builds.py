@@ -33,7 +33,7 @@ _request_options = options.combined(
     click.option("--forward-only", is_flag=True, help="Keep all rows; the new SQL applies from now on."),
     click.option("--full-refresh", is_flag=True, help="Replay all history, whatever the project says."),
     click.option("--deployment-id", metavar="ID", help="The id for the deployment that is staged."),
-    click.option("--prune", is_flag=True, help="Drop the models and sources that the project no longer has."),
+    click.option("--prune", is_flag=True, help="Drop the models, sinks and sources that left the project."),
     click.option("--allow-shrinking", is_flag=True, help="Set `build.minimum_row_ratio` aside."),
     click.option("--verbose", is_flag=True, help="Show the SQL too."),
 )
