@@ -81,17 +81,17 @@ class Workspace(OpenProject):
         from streambuild.actions.builds import plan_build
 
         request = BuildRequest(
-            select,
-            changed,
-            include_missing_upstream,
-            start_time,
-            full_refresh,
-            deployment_id,
-            prune,
-            keep_history,
-            forward_only,
-            end_time,
-            allow_shrinking,
+            select=select,
+            changed=changed,
+            include_missing_upstream=include_missing_upstream,
+            start_time=start_time,
+            end_time=end_time,
+            full_refresh=full_refresh,
+            keep_history=keep_history,
+            forward_only=forward_only,
+            deployment_id=deployment_id,
+            prune=prune,
+            allow_shrinking=allow_shrinking,
         )
         return plan_build(self, request, writing=heal)
 

@@ -1,4 +1,4 @@
-"""How counts, times and durations read in messages, in the terminal and on pages alike."""
+"""How counts, sizes, times and durations read in messages, in the terminal and on pages alike."""
 
 import re
 from datetime import UTC, datetime
@@ -37,6 +37,14 @@ def format_flag_time(seconds: int) -> str:
 def format_duration(seconds: int) -> str:
     units = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
     return next(f"{seconds // size}{unit}" for unit, size in units if seconds % size == 0)
+
+
+def format_size(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.{0 if unit == 'B' else 1}f} {unit}"
+        size /= 1024
+    return f"{size:,.1f} TiB"
 
 
 def counted(number: int, noun: str) -> str:

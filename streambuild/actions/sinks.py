@@ -68,7 +68,7 @@ def _try_topic(sink: KafkaSink) -> TopicFault | None:
     return fault
 
 
-def find_sink(workspace: Workspace, name: str) -> Sink:
+def _find_sink(workspace: Workspace, name: str) -> Sink:
     sinks = workspace.graph.sinks
     if name not in sinks:
         hint = did_you_mean(name, sinks) or "Declare it in a file under sinks/."
@@ -84,7 +84,7 @@ def plan_backfill(
     *,
     writing: bool = False,
 ) -> Plan:
-    graph, sink = workspace.graph, find_sink(workspace, name)
+    graph, sink = workspace.graph, _find_sink(workspace, name)
     request = BuildRequest(start_time=start_time, end_time=end_time)
     catalogs = workspace.catalogs(writing=writing)
     span, rows = request.span(catalogs[0].now), 0

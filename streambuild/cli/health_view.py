@@ -11,7 +11,7 @@ from streambuild.checks.status.report import Status
 from streambuild.checks.status.sinks import SinkStatus
 from streambuild.checks.status.sources import SourceStatus
 from streambuild.cli.output import pasteable, print_table, say, styled
-from streambuild.wording import counted
+from streambuild.wording import counted, format_size
 
 _COLORS = {"ok": "green", "warning": "yellow", "error": "red"}
 
@@ -108,7 +108,7 @@ def _source_row(source: SourceStatus, now: int) -> list[object]:
         source.kind,
         (state, "dim" if state == "not built" else _COLORS[source.health]),
         _number(source.rows),
-        _size(source.bytes) if source.rows is not None else "",
+        format_size(source.bytes) if source.rows is not None else "",
         (_number(source.lag) or "unknown") if consumes else "",
         _ago(source.last_arrival, now) or "never" * consumes,
         _number(source.rejected) if consumes else "",
@@ -123,7 +123,7 @@ def _model_row(model: ModelStatus, now: int) -> list[object]:
         state = "no longer in the project"
     if model.health == "error":
         state, color = "broken" if model.state == "current" else f"broken, {state}", "red"
-    size = _size(model.bytes) if model.rows is not None else ""
+    size = format_size(model.bytes) if model.rows is not None else ""
     refreshed = _ago(model.refresh.last_success, now) if model.refresh else ""
     return [model.name, model.pipeline, (state, color), _number(model.rows), size, refreshed]
 
@@ -142,14 +142,6 @@ def _sink_row(sink: SinkStatus, now: int) -> list[object]:
 
 def _number(value: int | None) -> str:
     return "" if value is None else f"{value:,}"
-
-
-def _size(size: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if size < 1024:
-            return f"{size:.{0 if unit == 'B' else 1}f} {unit}"
-        size /= 1024
-    return f"{size:,.1f} TiB"
 
 
 def _ago(moment: int | None, now: int) -> str:

@@ -2,8 +2,9 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any, NoReturn
 
 import click
 
@@ -30,13 +31,7 @@ def test(workspace: Workspace, paths: tuple[Path, ...], select: tuple[str, ...],
     """
     results = run_tests(workspace, select, paths)
     passed = all(result.outcome == "passed" for result in results)
-    if as_json:
-        print_json({"passed": passed, "tests": results})
-    else:
-        for result in results:
-            print_test(result)
-        _summarize("test", (result.outcome for result in results), passed)
-    raise click.exceptions.Exit(not passed)
+    _report("test", results, passed, print_test, as_json)
 
 
 @click.command()
@@ -50,14 +45,7 @@ def audit(workspace: Workspace, select: tuple[str, ...], force: bool, as_json: b
     Exits with 1 if an audit of severity `error` finds a row.
     """
     report = workspace.audit(*select, force=force)
-    results, passed = report.audits, report.passed
-    if as_json:
-        print_json({"passed": passed, "audits": results})
-    else:
-        for result in results:
-            print_audit(result)
-        _summarize("audit", (result.outcome for result in results), passed)
-    raise click.exceptions.Exit(not passed)
+    _report("audit", report.audits, report.passed, print_audit, as_json)
 
 
 @click.command()
@@ -99,6 +87,18 @@ _WORDS = {
     "differs": "differed",
     "unjudged": "not judged",
 }
+
+
+def _report(
+    noun: str, results: Sequence[Any], passed: bool, print_one: Callable[[Any], None], as_json: bool
+) -> NoReturn:
+    if as_json:
+        print_json({"passed": passed, f"{noun}s": results})
+    else:
+        for result in results:
+            print_one(result)
+        _summarize(noun, (result.outcome for result in results), passed)
+    raise click.exceptions.Exit(not passed)
 
 
 def _summarize(noun: str, outcomes: Iterable[str], passed: bool) -> None:

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from streambuild.catalog import Column
 from streambuild.compiler.compile import compile_project
 from streambuild.compiler.graph import Graph
 from streambuild.errors import ProjectError, StreamBuildError, did_you_mean
+from streambuild.frozen import frozen
 from streambuild.generating.shapes import infer_fields, objects_in, parsing_select
 from streambuild.project import values
 from streambuild.project.encoding import find_encoding
@@ -31,7 +31,7 @@ _SAMPLE_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _LOGIN = {"username": "SCHEMA_REGISTRY_USERNAME", "password": "SCHEMA_REGISTRY_PASSWORD"}
 
 
-@dataclass(frozen=True)
+@frozen
 class Generated:
     files: list[str]
     # What it was inferred from, and what was left out.

@@ -3,9 +3,9 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from streambuild.frozen import frozen
 from streambuild.project.writing import name_in_sql, plain_name
 from streambuild.sql.landing import LANDING_COLUMNS
 from streambuild.sql.quoting import literal
@@ -22,7 +22,7 @@ _TEXTS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Field:
     key: str
     # What JSONExtract reads it as. Empty for an object, which has `fields`.

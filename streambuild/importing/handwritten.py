@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from streambuild.catalog import Relation
+from streambuild.frozen import frozen
 from streambuild.importing.headers import table_header
 from streambuild.importing.installation import Inexpressible, Installation
 from streambuild.importing.kafka_tables import kafka_entry
@@ -24,7 +24,7 @@ from streambuild.sql.references import parse_query
 from streambuild.sql.stored import Place, StoredView, read_table
 
 
-@dataclass(frozen=True)
+@frozen
 class Piece:
     """One source or model of the project."""
 

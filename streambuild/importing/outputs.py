@@ -25,8 +25,7 @@ def with_casts(installation: Installation, select: str, columns: Sequence[Column
         # The server has the last word on whether the new aliases get in the query's way.
         if (flat := _in_place(select, given, columns)) and installation.outputs(flat):
             return flat
-    types = dict(given)
-    outputs = [_cast(name_in_sql(column.name), types[column.name], column) for column in columns]
+    outputs = [_cast(name_in_sql(column.name), column) for column in columns]
     return f"SELECT{_listed(outputs)}\nFROM\n(\n{textwrap.indent(select, _INDENT)}\n)"
 
 
@@ -88,7 +87,7 @@ def _in_place(select: str, given: Sequence[tuple[str, str]], columns: Sequence[C
         else:
             cast = read_cast(expression)
             operand = cast[0] if cast and type_ == wanted[name].type and _is_simple(cast[0]) else expression
-            outputs[name] = _cast(text_of(select, operand), type_, wanted[name])
+            outputs[name] = _cast(text_of(select, operand), wanted[name])
     return _with_outputs(select, first, [outputs[name] for name in wanted])
 
 
@@ -98,7 +97,7 @@ def _has_position(clause: Sequence[Token]) -> bool:
     return any(item and item[0].kind == "number" for item in listed)
 
 
-def _cast(expression: str, type_: str, column: Column) -> str:
+def _cast(expression: str, column: Column) -> str:
     tokens, name = unbracket(nest(tokenize(expression))), name_in_sql(column.name)
     if _is_simple(tokens):
         return f"{expression}::{column.type} AS {name}"

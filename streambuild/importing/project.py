@@ -4,12 +4,12 @@ import json
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from streambuild.compiler.compile import compile_project
 from streambuild.compiler.graph import Graph
 from streambuild.errors import ProjectError, StreamBuildError
+from streambuild.frozen import frozen
 from streambuild.importing.built import Built
 from streambuild.importing.handwritten import Piece, Writer
 from streambuild.importing.installation import Installation
@@ -23,7 +23,7 @@ from streambuild.warehouse.client import Client
 REPORT = "LEFT_ALONE.md"
 
 
-@dataclass(frozen=True)
+@frozen
 class Imported:
     graph: Graph
     files: list[str]

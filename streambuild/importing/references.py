@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Literal
 
 from streambuild.catalog import Relation
 from streambuild.compiler.driving import follow
+from streambuild.frozen import frozen
 from streambuild.importing.installation import Inexpressible
 from streambuild.importing.kafka_tables import landed_values
 from streambuild.importing.outputs import has_star
@@ -25,7 +25,7 @@ _IS_READABLE = re.compile(r"length\(_error\) = 0|_error = ''|empty\(_error\)")
 _UNDER_A_CAST = re.compile(r"(?:toLowCardinality|toUInt64)\((\w+)\)")
 
 
-@dataclass(frozen=True)
+@frozen
 class Input:
     """The source or model that stands for a table."""
 

@@ -12,6 +12,7 @@ from streambuild.warehouse.broker import BrokerUnreachable, UserRefused, talking
 
 # Lag is counted message by message up to this many in a partition, and by offsets from there on.
 _COUNTED_MESSAGES = 100
+_LOGIN_SECONDS = 1.5
 
 
 @frozen
@@ -108,7 +109,7 @@ def _count_vacant(consumer: Any, behind: list[PartitionOffsets], timeout: float)
     return vacant
 
 
-def login_warnings(sources: Iterable[KafkaSource], database: str, timeout: float = 1.5) -> Iterator[str]:
+def login_warnings(sources: Iterable[KafkaSource], database: str) -> Iterator[str]:
     """A warning for each source whose login the broker refuses.
 
     ClickHouse would accept it and consume nothing.
@@ -118,7 +119,7 @@ def login_warnings(sources: Iterable[KafkaSource], database: str, timeout: float
         if "kafka_sasl_username" not in source.settings or source.broker_list in unreachable:
             continue
         try:
-            read_offsets(source, source.group(database), timeout, exact_lag=False)
+            read_offsets(source, source.group(database), _LOGIN_SECONDS, exact_lag=False)
         except UserRefused as error:
             yield f"{error.diagnostics[0].message} With these settings the source will get no messages."
         except BrokerUnreachable:

@@ -164,7 +164,7 @@ def conflicts(layout: Layout, deployment: Deployment) -> Iterator[str]:
             yield f"{table.marked.name} has been built as a direct model since"
 
 
-def stable_select(draft: Draft, table: Relation) -> str:
+def _stable_select(draft: Draft, table: Relation) -> str:
     # FINAL on a view is ignored without a word, so the view applies it for its readers.
     storage = table.definition.storage
     rows = draft.ddl.name(table.name) + passed_on(table.definition.query)
@@ -178,7 +178,7 @@ def _stable_front(draft: Draft, work: str, table: Relation, mark: Mark) -> list[
     built = table.definition
     dictionary, entries = built.dictionary, built.entries
     if not (dictionary and entries):
-        create = Statement(draft.ddl.create_view(work, stable_select(draft, table), mark))
+        create = Statement(draft.ddl.create_view(work, _stable_select(draft, table), mark))
         return [create, *draft.describe_columns(work, built.comments or {})]
     # dictGet cannot read a view, so readers get a twin of the dictionary.
     twin = partial(draft.ddl.create_dictionary, work, built.columns, dictionary, entries, mark)

@@ -27,7 +27,7 @@ FIRST_VERSION = (25, 8)
 FIRST_VERSION_WITH_MESSAGE_KEYS = (26, 7)
 
 
-def covered_sinks(graph: Graph, request: BuildRequest, rebuilt: Collection[str]) -> list[Sink]:
+def _covered_sinks(graph: Graph, request: BuildRequest, rebuilt: Collection[str]) -> list[Sink]:
     """Those whose model is selected or rebuilt."""
     models = {*rebuilt, *(select(graph, request.select) if request.select else graph.models)}
     return [sink for sink in graph.sinks.values() if sink.model in models]
@@ -64,7 +64,7 @@ class SinkBuild:
     def plan(self) -> None:
         draft = self.draft
         built = built_sinks(draft.catalog, draft.project)
-        for sink in covered_sinks(draft.graph, self.request, self.rebuilt):
+        for sink in _covered_sinks(draft.graph, self.request, self.rebuilt):
             self._plan_sink(sink, built.pop(sink.name, BuiltSink(draft.catalog, sink.name, {})))
         for name, other in built.items():
             if name not in draft.graph.sinks and self.request.prune:

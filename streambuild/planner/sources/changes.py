@@ -60,7 +60,7 @@ def plan_source_update(
                 draft.warnings.append(
                     f"The new TTL expires {expiring:,} landed rows. No later build can replay them."
                 )
-        if differences := [*drift.consumer, *filter(None, [drift.ttl]), *upgrades]:
+        if differences := [*drift.updates, *upgrades]:
             managed.record(
                 "update", f"{'; '.join(differences)}. The landing table and the group {managed.group} stay"
             )

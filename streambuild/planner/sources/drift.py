@@ -26,9 +26,14 @@ class Drift:
 
     # Going on would skip or repeat messages; only `source reset` applies these.
     incompatible: list[str]
-    # `source update` applies these.
+    # These need a new Kafka table.
     consumer: list[str]
     ttl: str | None
+
+    @property
+    def updates(self) -> list[str]:
+        """All that `source update` applies."""
+        return [*self.consumer, *filter(None, [self.ttl])]
 
 
 class LiveSource:

@@ -66,9 +66,9 @@ def _build(managed: ManagedSource, setup: StepDraft, start: StepDraft) -> None:
                 else f"{', '.join(missing)} missing"
             )
             managed.record("create", reason)
-    if pending := [*drift.consumer, *filter(None, [drift.ttl])]:
+    if drift.updates:
         draft.warnings.append(
-            f"The source `{name}` has changes that a build does not apply ({'; '.join(pending)}). "
+            f"The source `{name}` has changes that a build does not apply ({'; '.join(drift.updates)}). "
             f"Run `streambuild source update {name}`."
         )
     if missing and not (managed.raw and managed.raw.rows):

@@ -77,7 +77,6 @@ def _mark(closure: Closure, model: Model, table: Relation | None) -> Mark:
     definition: Definition = plain_definition(closure, model)
     if table:
         definition = replace(definition, comments=read_table(table.statement).column_comments)
-    if table:
         division, choice = Division(time_column_of(model), None), Choice("forward_only")
         definition = with_kept_rows(
             replace(definition, history=choice.history), model, table, division, choice, Arrivals()

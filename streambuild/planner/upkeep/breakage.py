@@ -1,6 +1,7 @@
 """Finds what has come apart in a catalog: views without a target or input, and tables without a view."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from streambuild.catalog import Relation
 from streambuild.catalog.details import FeedDetails, StableDetails
@@ -53,34 +54,23 @@ def _broken_model(layout: Layout, table: Relation) -> Iterator[Finding]:
     is_live = layout.live.get(mark.name) is table and mark.name in layout.graph.models
     is_fed = table.name in layout.feeds
     gone = [name for name, relation in built.reads.items() if not layout.catalog.has(relation)]
+    broken = partial(Finding, "error", subject=table.name, model=mark.name)
+    rebuild = _rebuild(mark.name, mark.deployment)
     if gone and (is_live or is_fed):
-        yield Finding(
-            severity="error",
+        yield broken(
+            f"{table.name} reads {', '.join(built.reads[name] for name in gone)}, which is gone.",
+            f"Run {_rebuild(f'+{mark.name}', mark.deployment)}.",
             kind="missing_input",
-            subject=table.name,
-            message=f"{table.name} reads {', '.join(built.reads[name] for name in gone)}, which is gone.",
-            hint=f"Run {_rebuild(f'+{mark.name}', mark.deployment)}.",
-            model=mark.name,
         )
     elif is_live and built.storage and not is_fed:
-        yield Finding(
-            severity="error",
+        yield broken(
+            f"{table.name} gets no new rows: its materialized view is gone or detached.",
+            f"Run {rebuild}, which also fills in the rows that it missed.",
             kind="not_fed",
-            subject=table.name,
-            message=f"{table.name} gets no new rows: its materialized view is gone or detached.",
-            hint=f"Run {_rebuild(mark.name, mark.deployment)}, which also fills in the rows that it missed.",
-            model=mark.name,
         )
     elif is_live and (built.gap or layout.lost_its_relay(table)):
         cause = built.gap or f"the table of {built.source} was altered or lost its relay"
-        yield Finding(
-            severity="error",
-            kind="not_fed",
-            subject=table.name,
-            message=f"{table.name} may lack rows: {cause}.",
-            hint=f"Run {_rebuild(mark.name, mark.deployment)}.",
-            model=mark.name,
-        )
+        yield broken(f"{table.name} may lack rows: {cause}.", f"Run {rebuild}.", kind="not_fed")
 
 
 def _broken_stable_views(layout: Layout) -> Iterator[Finding]:
