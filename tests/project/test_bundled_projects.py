@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from streambuild.compiler.compile import compile_project
+from streambuild.compiler.lineage import model_lineage
 from streambuild.errors import StreamBuildError
 from streambuild.project.scaffold import write_starter
 from streambuild.project.settings import Overrides
@@ -75,3 +76,14 @@ def test_the_starter_needs_a_directory(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(StreamBuildError, match="Cannot create"):
         write_starter(tmp_path / "file")
+
+
+@pytest.mark.parametrize(("model", "time"), [("order_updates", "occurred_at"), ("shipments", "shipped_at")])
+def test_the_lineage_of_the_example_names_each_json_field(model, time):
+    columns = model_lineage(compile_project(EXAMPLE, Overrides()), model, into_json=True).columns
+    paths = {name: [each.path for each in inputs if each.path] for name, inputs in columns.items()}
+    assert paths == {
+        **{name: [f"$.{name}"] for name in columns},
+        time: ["$.occurred_at"],
+        "_replay_timestamp": [],
+    }
