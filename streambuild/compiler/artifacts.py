@@ -1,7 +1,6 @@
 """Writes `target/`. Nothing reads it back: state lives in the warehouse."""
 
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -78,9 +77,10 @@ def write_compiled(graph: Graph, directory: Path) -> None:
                     old.parent.rmdir()
         for folder in {name.rpartition("/")[0] for name in files}:
             (compiled / folder).mkdir(parents=True, exist_ok=True)
+        # Making a Path for each of thousands of files takes nearly as long as writing them.
+        prefix = f"{compiled}/"
         for name, ddl in files.items():
-            # Making a Path for each of thousands of files takes nearly as long as writing them.
-            with open(os.path.join(compiled, name), "wb") as file:
+            with open(prefix + name, "wb") as file:
                 file.write((_GENERATED + ddl).encode())
 
 

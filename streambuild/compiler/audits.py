@@ -2,7 +2,7 @@
 
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from streambuild.compiler.blocks import Block, Reader, require_names
@@ -13,6 +13,7 @@ from streambuild.compiler.graph import Audit
 from streambuild.compiler.model import ModelDraft
 from streambuild.compiler.namespace import Namespace
 from streambuild.errors import did_you_mean
+from streambuild.frozen import frozen
 from streambuild.project import values
 from streambuild.project.files import find_files, name_of
 from streambuild.project.header import Tagged
@@ -57,7 +58,7 @@ def _uses(draft: ModelDraft) -> Iterator[tuple[KeyPath, Tagged, str | None]]:
             yield ("columns", column, "audits", index), use, column
 
 
-@dataclass
+@frozen
 class _Audits:
     reader: Reader
     names: Namespace

@@ -23,7 +23,7 @@ from streambuild.sql.references import query_of
 _LONG_BODY = 100_000
 
 
-@dataclass(slots=True)
+@frozen
 class Block:
     """A header and the SQL after it."""
 

@@ -1,6 +1,7 @@
 """Checks that a model's body is one SELECT of named casts, and reads its columns from them."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from streambuild.catalog import Column
 from streambuild.compiler.blocks import Body
@@ -10,6 +11,9 @@ from streambuild.sql.lexer import Token, flatten
 from streambuild.sql.outputs import Output, loose_operator, read_output
 from streambuild.sql.references import is_star
 from streambuild.sql.select import Select, parse_selects
+
+# A column mostly passes through many models, which can all hold the same object.
+_shared_column = lru_cache(maxsize=4096)(Column)
 
 
 def single_select(body: Body, is_streaming: bool) -> Select | None:
@@ -40,8 +44,8 @@ def read_columns(file_text: FileText, select: Select) -> tuple[list[Column], lis
         elif name in columns:
             file_text.error(f"Two outputs are named `{name}`.", tokens[-1].start, "Rename one of them.")
         else:
-            columns[name] = Column(name, output.type)
-            if operator := _loose_operator(tokens, output):
+            columns[name] = _shared_column(name, output.type)
+            if len(output.expression) > 1 and (operator := _loose_operator(tokens, output)):
                 _report_loose_operator(file_text, operator, output)
     return list(columns.values()), outputs
 
@@ -63,11 +67,9 @@ def read_view_columns(file_text: FileText, select: Select) -> tuple[list[Column]
 
 
 def _written_outputs(file_text: FileText, select: Select) -> Iterator[list[Token]]:
-    for tokens in select.outputs:
-        if tokens:
-            yield tokens
-        else:
-            file_text.error("The list of outputs has a stray comma.", select.clauses["SELECT"][0].start)
+    if not all(select.outputs):
+        file_text.error("The list of outputs has a stray comma.", select.clauses["SELECT"][0].start)
+    return filter(None, select.outputs)
 
 
 def report_missing_commas(body: Body) -> None:
@@ -103,15 +105,13 @@ def _report_no_cast(file_text: FileText, tokens: list[Token], name: str | None) 
 
 def _loose_operator(tokens: list[Token], output: Output) -> Token | None:
     """The operator whose first operand an output's cast misses."""
-    if len(output.expression) == 1:
-        return None
     # CAST(...) encloses its operand; only `::` can miss part of it.
     while tokens[0] is not output.expression[0]:
         if tokens[0].key != "(":
             return None
         tokens = list(tokens[0].inner)
     # `not(x)::UInt8` casts only x, but its result is a UInt8 all the same.
-    is_sound = [token.key for token in output.expression] + [output.type] == ["NOT", "(", "UInt8"]
+    is_sound = output.type == "UInt8" and [token.key for token in output.expression] == ["NOT", "("]
     return None if is_sound else loose_operator(output.expression)
 
 

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from streambuild.compiler.driving import DrivingPath
 from streambuild.compiler.file_text import FileText
+from streambuild.frozen import frozen
 from streambuild.sql.column_types import base_type, is_nullable
 from streambuild.sql.lexer import Token, key_at, split
 from streambuild.sql.outputs import call_of, plain_column, read_cast, spell_type, unbracket
@@ -45,7 +46,7 @@ def warn_of_throwing_conversions(file_text: FileText, path: DrivingPath) -> None
                 finder.search(clause)
 
 
-@dataclass
+@frozen
 class _Finder:
     file_text: FileText
     # Columns and aliases that hold text from the message.

@@ -16,8 +16,6 @@ _EXPRESSIONS = ("default", "materialized", "alias")
 
 def with_declared(block: Block, keys: Mapping[str, Any], outputs: Sequence[Column]) -> list[Column]:
     """All columns of the table, in their order. Reports the entries of `columns` that do not fit."""
-    if "columns" not in keys:
-        return list(outputs)
     columns, names = list(outputs), [column.name for column in outputs]
     for name, about in keys["columns"].items():
         path, given = ("columns", name), [key for key in _EXPRESSIONS if key in about]

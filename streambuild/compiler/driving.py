@@ -1,12 +1,13 @@
 """Follows a table model from its outer SELECT down to the input whose rows drive it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import pairwise
 
 from streambuild.compiler.blocks import Body
+from streambuild.frozen import frozen
 from streambuild.sql.column_types import base_type
-from streambuild.sql.lexer import Token, key_at
+from streambuild.sql.lexer import Token, indexes_holding, key_at, words
 from streambuild.sql.outputs import Output, call_of, plain_column, read_output, unbracket
 from streambuild.sql.query import Query, Reference
 from streambuild.sql.quoting import unquote
@@ -24,20 +25,18 @@ from streambuild.sql.select import (
 TIME_COLUMNS = ("_replay_timestamp", "_replay_landed_at")
 OR_A_SCHEDULE = 'Or run the whole query on a schedule, with refresh "5 MINUTE" in the header.'
 JOIN_IN_A_VIEW = f"Join it to itself in a `kind view` model, which sees all of its rows. {OR_A_SCHEDULE}"
+_MAKE_UP_ROWS = words("RIGHT FULL ROLLUP CUBE SETS FILL")
 _LEFTMOST = "Put it first after FROM, directly or through a CTE or subquery."
 
 
-@dataclass(slots=True)
+@frozen
 class Level:
     """One SELECT that the driving rows pass through."""
 
     select: Select
     outputs: list[Output]
     calls: list[Call]
-
-    @property
-    def aggregates(self) -> bool:
-        return "GROUP" in self.select.clauses or any(call.aggregate for call in self.calls)
+    aggregates: bool
 
     @property
     def definitions(self) -> list[Output]:
@@ -45,7 +44,7 @@ class Level:
         return [*(read_output(item) for item in with_items(self.select) if not is_cte(item)), *self.outputs]
 
 
-@dataclass(slots=True)
+@frozen
 class DrivingPath:
     # Outermost first, and a first UNION branch before the others.
     levels: list[Level] = field(default_factory=list)
@@ -72,7 +71,9 @@ def follow(query: Query, top: Select, outputs: list[Output]) -> DrivingPath:
     while pending:
         select = pending.pop()
         read = outputs if select is top else [read_output(tokens) for tokens in select.outputs if tokens]
-        path.levels.append(Level(select, read, find_calls(select.tokens)))
+        calls = find_calls(select.tokens)
+        aggregates = "GROUP" in select.clauses or any(call.aggregate for call in calls)
+        path.levels.append(Level(select, read, calls, aggregates))
         tables = select.tables
         named = bool(tables) and tables[0].is_name and key_at(tables, 1) not in ("(", ".")
         if named and (cte := select.scope.get(unquote(tables[0].text))):
@@ -139,16 +140,11 @@ def refuse_table_reads(body: Body, path: DrivingPath) -> None:
 
 def passed_times(body: Body, path: DrivingPath) -> tuple[str, ...]:
     """The time columns that every level passes on unchanged. A doubtful column is left out."""
-    times = {output.name for output in path.levels[0].outputs if output.type and output.name in TIME_COLUMNS}
+    outputs = path.levels[0].outputs
+    times = {output.name for output in outputs if output.name in TIME_COLUMNS and output.type}
     if not times or len(path.ends) != 1 or any(_makes_up_rows(level.select) for level in path.levels):
         return ()
-    # Any other alias of the same name might be what the column resolves to.
-    own = {output.alias for level in path.levels for output in level.outputs}
-    shadows = {
-        unquote(token.text)
-        for before, token in pairwise(body.flat)
-        if before.key == "AS" and token not in own
-    }
+    shadows = _shadows(body, path)
     wanted = {name: {name} for name in TIME_COLUMNS if name in times}
     for level in path.levels:
         needs = {name: _inputs_behind(names, level, shadows) for name, names in wanted.items()}
@@ -156,9 +152,25 @@ def passed_times(body: Body, path: DrivingPath) -> tuple[str, ...]:
     return tuple(wanted)
 
 
+def _shadows(body: Body, path: DrivingPath) -> set[str]:
+    """Aliases besides the path's outputs that a time column's name might resolve to."""
+    own = [output.alias for level in path.levels for output in level.outputs if output.name in TIME_COLUMNS]
+    flat = body.flat
+    # A quoted alias may spell the name with escapes.
+    return {
+        unquote(flat[index].text)
+        for part in (*TIME_COLUMNS, "\\")
+        for index in indexes_holding(flat, body.file_text.text, part)
+        if flat[index] not in own and key_at(flat, index - 1) == "AS"
+    }
+
+
 def _makes_up_rows(select: Select) -> bool:
-    keys = {token.key for clause in ("FROM", "GROUP", "ORDER") for token in select.clauses.get(clause, ())}
-    return not keys.isdisjoint(("RIGHT", "FULL", "ROLLUP", "CUBE", "SETS", "FILL"))
+    for clause in ("FROM", "GROUP", "ORDER"):
+        for token in select.clauses.get(clause, ()):
+            if token.key in _MAKE_UP_ROWS:
+                return True
+    return False
 
 
 def _inputs_behind(names: set[str], level: Level, shadows: set[str]) -> set[str] | None:

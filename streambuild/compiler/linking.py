@@ -1,7 +1,6 @@
 """Puts models in order, and checks the rules that hold between a model and its inputs."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from streambuild.compiler.direct_names import check_direct_names
 from streambuild.compiler.driving import JOIN_IN_A_VIEW, OR_A_SCHEDULE
@@ -31,10 +30,9 @@ def link(names: Namespace) -> dict[str, Model]:
             source = sources.get((parent.source or "") if parent else model.driving)
             times = _times_offered(parent or source)
             passed = tuple(name for name in model.passed_times if name in times)
-            linked: dict[str, Any] = {"source": source.name if source else None, "passed_times": passed}
-            # As `dataclasses.replace`, which takes several times as long for so many fields.
-            model = Model(**vars(model) | linked)
-        draft.model = models[model.name] = model
+            # Only the draft holds the model yet, and `dataclasses.replace` is slow for so many fields.
+            vars(model).update(source=source.name if source else None, passed_times=passed)
+        models[model.name] = model
     for draft in names.drafts.values():
         for reference in draft.model.query.references:
             found = names.resolve(reference, draft.file_text)

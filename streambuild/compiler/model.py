@@ -21,7 +21,7 @@ from streambuild.compiler.storage import StorageReader
 from streambuild.project.pipelines import Pipeline
 from streambuild.project.sources import Source
 from streambuild.sql.expressions import unformatted
-from streambuild.sql.lexer import SqlSyntaxError, Token, index_at, tokenize
+from streambuild.sql.lexer import SqlSyntaxError, index_at, tokenize
 from streambuild.sql.outputs import Output, plain_column
 from streambuild.sql.parameters import find_parameters
 from streambuild.sql.select import Select
@@ -59,10 +59,11 @@ def compile_model(
     select = single_select(body, is_streaming)
     read = read_view_columns if kind == "view" else read_columns
     columns, outputs = read(body.file_text, select) if select else ([], [])
-    all_columns = select is not None and len(columns) == len(select.outputs)
-    all_columns = all_columns and "*" not in [column.name for column in columns]
-    columns = with_declared(block, keys, columns) if all_columns else columns
     types = {column.name: column.type for column in columns}
+    all_columns = select is not None and len(columns) == len(select.outputs) and "*" not in types
+    if all_columns and "columns" in keys:
+        columns = with_declared(block, keys, columns)
+        types = {column.name: column.type for column in columns}
 
     storage, driving, path = None, None, DrivingPath()
     known = types if all_columns else None
@@ -137,7 +138,7 @@ def _name_outputs(body: Body, select: Select, outputs: list[Output], reader: Rea
     edits = [
         Edit(tokens[-1].end, tokens[-1].end, f" AS {column.text}")
         for tokens, output in zip(select.outputs, outputs, strict=True)
-        if output.type and output.alias is None and (column := plain_column(output.expression))
+        if output.alias is None and output.type and (column := plain_column(output.expression))
     ]
     return (reader.body(body.file_text.edited(edits)) if edits else None) or body
 
@@ -176,31 +177,34 @@ def _fingerprint(
     dictionary: Dictionary | None,
     into: str | None,
 ) -> str:
-    parts: list[object] = [relation, outputs, unformatted(_with_plain_references(body))]
+    parts: list[object] = [relation, outputs, _unformatted_body(body)]
     if dictionary:
         parts += [dictionary.key, dictionary.layout, dictionary.lifetime]
     if storage:
         fragments = (storage.engine.removesuffix("()"), storage.partition_by, storage.ttl, *storage.order_by)
         parts += [_unformatted_text(text or "") for text in fragments]
         parts += sorted((name, str(value)) for name, value in storage.settings.items())
-        # Each only if it is set, so that a model without them has the fingerprint that it always had.
-        design: dict[str, Mapping[Any, str]] = {
-            "primary_key": dict(enumerate(storage.primary_key)),
-            "sample_by": {0: storage.sample_by} if storage.sample_by else {},
-            "indexes": storage.indexes,
-            "projections": storage.projections,
-            "codecs": storage.codecs,
-            "column_ttls": storage.column_ttls,
-            "expressions": storage.expressions,
-            "into": {0: into} if into else {},
-        }
-        parts += sorted(
-            (key, name, _unformatted_text(text))
-            for key, texts in design.items()
-            if texts
-            for name, text in texts.items()
-        )
+        parts += _design(storage, into)
     return sha256(repr(parts).encode(errors="replace")).hexdigest()[:16]
+
+
+def _design(storage: Storage, into: str | None) -> list[tuple[str, str | int, str]]:
+    """Each part only if it is set, so that a model without them has the fingerprint that it always had."""
+    design: dict[str, Mapping[Any, str]] = {
+        "primary_key": dict(enumerate(storage.primary_key)),
+        "sample_by": {0: storage.sample_by} if storage.sample_by else {},
+        "indexes": storage.indexes,
+        "projections": storage.projections,
+        "codecs": storage.codecs,
+        "column_ttls": storage.column_ttls,
+        "expressions": storage.expressions,
+        "into": {0: into} if into else {},
+    }
+    if not any(design.values()):
+        return []
+    return sorted(
+        (key, name, _unformatted_text(text)) for key, texts in design.items() for name, text in texts.items()
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -211,17 +215,16 @@ def _unformatted_text(text: str) -> str:
         return text
 
 
-def _with_plain_references(body: Body) -> list[Token]:
-    """The body's tokens, with one token for each reference, so that its quotes and AS make no difference."""
-    tokens: list[Token] = []
+def _unformatted_body(body: Body) -> str:
+    """Each reference has one spelling in it, so that its quotes and AS make no difference."""
+    pieces = []
     flat, position = body.flat, 0
     for reference in body.query.references:
-        tokens += flat[position : index_at(flat, reference.start)]
+        pieces.append(unformatted(flat[position : index_at(flat, reference.start)]))
         text = repr(
             (reference.function, reference.name, reference.ref_type, reference.alias, reference.final)
             + ("all",) * reference.with_rejected
         )
-        text += _unformatted_text(reference.arguments) if reference.arguments else ""
-        tokens.append(Token("word", text, reference.start, text))
+        pieces.append(text + _unformatted_text(reference.arguments) if reference.arguments else text)
         position = index_at(flat, reference.end)
-    return tokens + flat[position:]
+    return " ".join(filter(None, [*pieces, unformatted(flat[position:])]))

@@ -1,11 +1,12 @@
 """The namespace that pipelines, sources and models share, and what a reference finds in it."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from streambuild.compiler.file_text import FileText
 from streambuild.compiler.graph import Model
 from streambuild.compiler.model import ModelDraft
 from streambuild.errors import did_you_mean
+from streambuild.frozen import frozen
 from streambuild.project.load import Project
 from streambuild.project.problems import Problems
 from streambuild.project.sources import Source
@@ -16,7 +17,7 @@ from streambuild.sql.query import Reference
 _MOST_SUGGESTIONS = 50
 
 
-@dataclass
+@frozen
 class Namespace:
     project: Project
     problems: Problems

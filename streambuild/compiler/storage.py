@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
@@ -10,6 +9,7 @@ from streambuild.catalog import Storage, engine_family
 from streambuild.compiler.blocks import Block
 from streambuild.compiler.model_header import by_column
 from streambuild.errors import did_you_mean
+from streambuild.frozen import frozen
 from streambuild.project.pipelines import Pipeline
 from streambuild.project.schema import KeyPath
 from streambuild.project.settings import ModelRetention
@@ -24,7 +24,7 @@ _FOR_MERGE_TREES = {"primary_key", "sample_by", "indexes", "projections"}
 _NEVER = "toDateTime(4294967295)"
 
 
-@dataclass
+@frozen
 class StorageReader:
     block: Block
     keys: Mapping[str, Any]

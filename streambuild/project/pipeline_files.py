@@ -1,5 +1,6 @@
 """Turns the directories under `pipelines/` into pipelines."""
 
+import os
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -26,7 +27,7 @@ def load_pipelines(
     pipelines, documents, names = {}, [], set[str]()
     for entry in entries(problems.root, "pipelines", problems):
         directory = f"pipelines/{entry.name}"
-        if not (problems.root / directory).is_dir():
+        if not os.path.isdir(entry.path):
             _check_loose_file(directory, problems)
             continue
         name = name_of(directory)

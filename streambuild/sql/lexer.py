@@ -3,7 +3,6 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter
 
@@ -12,26 +11,26 @@ from streambuild.errors import StreamBuildError
 MAX_NESTING = 200
 
 _GAP = r"(?:[\s\ufeff\u200b-\u200d\u2060]++ | (?:--|//|\#[ !])[^\n]*+ | \#(?=\r?\n|\Z))*+"
-_USUAL_KINDS = {
-    "word": r"[^\W\d][\w$]*+",
-    "symbol": r"[(),\[\].] | :: | -> | <=> | [<>!=]= | <> | \|\| | @@ | [-+*%=<>?:;{}^|] | /(?!\*)",
-    "string": r"'(?:[^'\\]++|\\.|'')*+' | \u2018[^\u2019]*+\u2019",
-    "number": r"""(?: (?<=\.)\d++ | 0[xX][\da-fA-F_]++(?:\.[\da-fA-F]*+)?(?:[pP][-+]?\d++)? | 0[bB][01_]++
-                    | \d[\d_]*+(?:\.[\d_]*+)?(?:[eE][-+]?\d++)? ) (?!\w)""",
-    "quoted": r"""`(?:[^`\\]++|\\.|``)*+` | "(?:[^"\\]++|\\.|"")*+" | \u201c[^\u201d]*+\u201d""",
-}
-# Only the start of any other token. A block comment or a heredoc is finished by hand, because comments nest
-# and a heredoc's end depends on its start.
-_RARE = r"/\* | \$\w*+\$ | @[^\W\d]\w*+\( | [\w$]++ | . | \Z"
-# A gap, then a token in the group that is named after its kind.
-_GROUPS = "|".join(f"(?P<{kind}> {form} )" for kind, form in {**_USUAL_KINDS, "rare": _RARE}.items())
-_TOKEN = re.compile(f"{_GAP} (?: {_GROUPS} )", re.VERBOSE | re.DOTALL)
-# A piece is a gap and a token of a usual kind; the commonest are tried first. At any other token, the second
-# branch takes the rest of the text, which ends the search.
-_PIECE = re.compile(
-    rf"( \s*+ (?: [a-zA-Z_][\w$]*+ | [(),] | :: | {_GAP} (?: {'|'.join(_USUAL_KINDS.values())} ))) | .++",
-    re.VERBOSE | re.DOTALL,
+# In this order: a word, a symbol, a string, a number and a quoted name.
+_USUAL_TOKEN = r"""
+    [^\W\d][\w$]*+
+  | [(),\[\].] | :: | -> | <=> | [<>!=]= | <> | \|\| | @@ | [-+*%=<>?:;{}^|] | /(?!\*)
+  | '(?:[^'\\]++|\\.|'')*+' | \u2018[^\u2019]*+\u2019
+  | (?: (?<=\.)\d++ | 0[xX][\da-fA-F_]++(?:\.[\da-fA-F]*+)?(?:[pP][-+]?\d++)? | 0[bB][01_]++
+      | \d[\d_]*+(?:\.[\d_]*+)?(?:[eE][-+]?\d++)? ) (?!\w)
+  | `(?:[^`\\]++|\\.|``)*+` | "(?:[^"\\]++|\\.|"")*+" | \u201c[^\u201d]*+\u201d
+"""
+# Most tokens match this too, and much sooner: ASCII is found in a table, before any test for Unicode.
+_COMMON_PIECE = r"[ \n]*+ (?: [a-zA-Z_][a-zA-Z0-9_$\w]*+ | [(),] | :: )"
+# A piece is a gap and a usual token. At any other token, the last branch takes the rest of the text, which
+# ends the search.
+_PIECE = re.compile(f"( {_COMMON_PIECE} | {_GAP} (?:{_USUAL_TOKEN}) ) | .++", re.VERBOSE | re.DOTALL)
+# A gap, and the start of any other token. A block comment or a heredoc is finished by hand, because comments
+# nest and a heredoc's end depends on its start.
+_START_OF_TOKEN = re.compile(
+    rf"{_GAP} ( /\* | \$\w*+\$ | @[^\W\d]\w*+\( | [\w$]++ | . | \Z )", re.VERBOSE | re.DOTALL
 )
+_QUOTES = dict.fromkeys("'\u2018", "string") | dict.fromkeys('`"\u201c', "quoted")
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _PYTHON_TEXT = r"""'''(?:[^\\]|\\.)*?'''|\"\"\"(?:[^\\]|\\.)*?\"\"\"|'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # What matters inside a macro call: Python's strings and comments, brackets, the sign of a nested call, and a
@@ -50,8 +49,11 @@ class SqlSyntaxError(StreamBuildError):
         self.hint = hint
 
 
-@dataclass(slots=True, eq=False)
 class Token:
+    """It has no `__init__`, because calling one for each token would take a twentieth of a compile."""
+
+    __slots__ = ("closer", "inner", "key", "kind", "start", "text")
+
     # "word", "quoted" (a name), "string", "number", "symbol" or "macro" (a whole `@name(...)` call).
     kind: str
     text: str
@@ -60,8 +62,11 @@ class Token:
     # `t.from`. For any other token it is the text.
     key: str
     # `nest` sets these on an opening bracket: the tokens inside it, and the bracket that closes it.
-    inner: Sequence["Token"] = ()
-    closer: "Token | None" = None
+    inner: Sequence["Token"]
+    closer: "Token | None"
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.text!r} at {self.start}>"
 
     @property
     def end(self) -> int:
@@ -85,34 +90,46 @@ def scan(text: str, position: int = 0) -> Iterator[Token]:
 def _tokens(text: str, position: int, find_pieces: Callable[[str, int], Iterable[str]]) -> Iterator[Token]:
     key = ""
     while True:
-        for kind, written, own_key, gap, length in map(
-            _read_piece, filter(None, find_pieces(text, position))
-        ):
-            key = "." + written if key == "." and kind == "word" else own_key
-            yield Token(kind, written, position + gap, key)
+        pieces = filter(None, find_pieces(text, position))
+        for kind, written, own_key, gap, length in map(_read_piece, pieces):
+            token = Token()
+            token.kind, token.text, token.start = kind, written, position + gap
+            token.key = key = "." + written if key == "." and kind == "word" else own_key
+            token.inner, token.closer = (), None
+            yield token
             position += length
-        _, written, start = _next_token(text, position)
-        if not written:
+        start, end = _start_of_token(text, position)
+        if start == end:
             return
-        kind, position = _finish_rare(text, written, start)
+        kind, position = _finish_rare(text, text[start:end], start)
         if kind != "comment":
-            key = text[start:position]
-            yield Token(kind, key, start, key)
+            token = Token()
+            token.kind, token.text, token.start = kind, text[start:position], start
+            token.key = key = token.text
+            token.inner, token.closer = (), None
+            yield token
 
 
 # SQL has a small vocabulary: the same keywords, signs, types and column names come again and again.
 @lru_cache(maxsize=8192)
 def _read_piece(piece: str) -> tuple[str, str, str, int, int]:
     """Its token's kind, text and key, the length of its gap, and its own length."""
-    kind, written, gap = _next_token(piece, 0)
+    gap, _ = _start_of_token(piece, 0)
+    written, first = piece[gap:], piece[gap]
+    if first.isdecimal():
+        kind = "number"
+    elif first.isalnum() or first == "_":
+        kind = "word"
+    else:
+        kind = _QUOTES.get(first, "symbol")
     return kind, written, written.upper() if kind == "word" else written, gap, len(piece)
 
 
-def _next_token(text: str, position: int) -> tuple[str, str, int]:
-    """The kind, text and start of what `_TOKEN` finds."""
-    match = _TOKEN.match(text, position)
-    assert match and match.lastgroup
-    return match.lastgroup, match[match.lastgroup], match.start(match.lastgroup)
+def _start_of_token(text: str, position: int) -> tuple[int, int]:
+    """The span of the next token's first part. It is empty at the end of the text."""
+    match = _START_OF_TOKEN.match(text, position)
+    assert match
+    return match.span(1)
 
 
 def scan_within_limit(text: str, position: int = 0) -> Iterator[Token]:
@@ -229,9 +246,19 @@ def key_at(tokens: Sequence[Token], index: int) -> str:
     return tokens[index].key if 0 <= index < len(tokens) else ""
 
 
-def index_at(flat: Sequence[Token], offset: int) -> int:
+def index_at(tokens: Sequence[Token], offset: int) -> int:
     """The index of the first token that starts at `offset` or later."""
-    return bisect_left(flat, offset, key=_START)
+    return bisect_left(tokens, offset, key=_START)
+
+
+def indexes_holding(flat: Sequence[Token], text: str, part: str) -> Iterator[int]:
+    """The index of each token that has `part` in it. Searching the text beats asking every token."""
+    offset = text.find(part)
+    while offset >= 0:
+        after = index_at(flat, offset + 1)
+        if after and part in flat[after - 1].text:
+            yield after - 1
+        offset = text.find(part, flat[after].start) if after < len(flat) else -1
 
 
 def words(listing: str) -> frozenset[str]:

@@ -24,10 +24,10 @@ class Output:
 
 def read_output(tokens: Sequence[Token]) -> Output:
     # By far the most outputs are written `expression::Type AS name`.
-    if len(tokens) > 4 and tokens[-4].key == "::" and tokens[-2].key == "AS":
-        type_, name = tokens[-3], tokens[-1]
-        if type_.kind == name.kind == "word":
-            return Output(tokens[:-4], type_.text, name, unquote(name.text))
+    if len(tokens) > 4:
+        *operand, cast, type_, keyword, name = tokens
+        if cast.key == "::" and keyword.key == "AS" and type_.kind == "word" and name.kind == "word":
+            return Output(operand, type_.text, name, name.text)
     alias = None
     if len(tokens) > 2 and tokens[-2].key == "AS" and tokens[-1].is_name:
         alias, tokens = tokens[-1], tokens[:-2]

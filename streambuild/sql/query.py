@@ -56,7 +56,7 @@ class Query:
 
     def knowing(self, sources: Container[str]) -> "Query":
         """`__ref` may name a source. Such a call then counts as `__source`, in fingerprints too."""
-        if not any(it.function == "ref" and it.name in sources for it in self.references):
+        if not any(it.name in sources for it in self.references):
             return self
         known = (replace(it, function="source") if it.name in sources else it for it in self.references)
         return Query(self.text, tuple(known))

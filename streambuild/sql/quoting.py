@@ -18,7 +18,7 @@ _UNESCAPED |= {"0": "\0", "N": ""} | {character: character for character in "\\'
 @lru_cache(maxsize=4096)
 def identifier(*parts: str) -> str:
     """`identifier("db", "t")` gives `` `db`.`t` ``."""
-    return ".".join(f"`{part.translate(_NAME_ESCAPES)}`" for part in parts)
+    return ".".join([f"`{part if part.isidentifier() else part.translate(_NAME_ESCAPES)}`" for part in parts])
 
 
 def literal(value: Value) -> str:

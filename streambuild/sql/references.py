@@ -1,18 +1,16 @@
 """Finds what a statement reads: its `__ref` and `__source` calls, and the names that it mentions."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Literal
 
 from streambuild.errors import did_you_mean
 from streambuild.sql import dictionary_calls
-from streambuild.sql.lexer import SqlSyntaxError, Token, index_at, key_at, tokenize, words
+from streambuild.sql.lexer import SqlSyntaxError, Token, indexes_holding, key_at, tokenize, words
 from streambuild.sql.query import Query, Reference, RefType
 from streambuild.sql.quoting import unquote
 
 _FUNCTIONS: dict[str, Literal["ref", "source"]] = {"__REF": "ref", "__SOURCE": "source"}
-_CALL_START = re.compile("__(?i:ref|source)")
 _REF_TYPES: dict[str, RefType] = {"reference": "reference", "mutable": "mutable"}
 
 # Keywords that can follow a table. Without AS before it, such a word is not the table's alias.
@@ -34,13 +32,11 @@ def query_of(text: str, tokens: list[Token]) -> Query:
     """Like `parse_query`, for text that is already lexed. Removes trailing semicolons from `tokens` too."""
     while tokens and tokens[-1].key == ";":
         text = text[: tokens.pop().start]
-    references = []
-    # Searching the text is quicker than looking at every token.
-    for start in _CALL_START.finditer(text):
-        index = index_at(tokens, start.start())
-        is_call = key_at(tokens, index) in _FUNCTIONS and key_at(tokens, index + 1) == "("
-        if is_call and tokens[index].start == start.start():
-            references.append(_reference(text, tokens, index))
+    references = [
+        _reference(text, tokens, index)
+        for index in indexes_holding(tokens, text, "__")
+        if tokens[index].key in _FUNCTIONS and key_at(tokens, index + 1) == "("
+    ]
     return Query(text.rstrip(), tuple(references))
 
 
@@ -109,10 +105,9 @@ def _closer(tokens: Sequence[Token], opener: int) -> int:
 def _arguments(tokens: Sequence[Token], index: int) -> tuple[str, RefType | None, bool, int]:
     """The name, the `ref_type`, whether it reads all messages, and the index of the closing bracket."""
     call = tokens[index]
-    usage = f'Write {call.text}("name") or {call.text}("name", ref_type="reference").'
     at = index + 2
     if at >= len(tokens) or tokens[at].kind not in ("string", "quoted"):
-        raise SqlSyntaxError(f"{call.text} takes a name in quotes.", call.start, usage)
+        raise SqlSyntaxError(f"{call.text} takes a name in quotes.", call.start, _usage(call))
     # Names that come from file names are normalized in the same way.
     name = unicodedata.normalize("NFC", unquote(tokens[at].text))
     ref_type = None
@@ -130,8 +125,12 @@ def _arguments(tokens: Sequence[Token], index: int) -> tuple[str, RefType | None
         )
     at += 1 + (key_at(tokens, at + 1) == ",")
     if key_at(tokens, at) != ")":
-        raise SqlSyntaxError(f"{call.text} takes a name and an optional ref_type.", call.start, usage)
+        raise SqlSyntaxError(f"{call.text} takes a name and an optional ref_type.", call.start, _usage(call))
     return name, ref_type, with_rejected, at
+
+
+def _usage(call: Token) -> str:
+    return f'Write {call.text}("name") or {call.text}("name", ref_type="reference").'
 
 
 def _option_after(tokens: Sequence[Token], at: int) -> str | None:

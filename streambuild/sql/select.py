@@ -4,8 +4,9 @@ from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from streambuild.frozen import frozen
 from streambuild.sql.aggregates import aggregate_base
-from streambuild.sql.lexer import Token, key_at, split, words
+from streambuild.sql.lexer import Token, index_at, key_at, split, words
 from streambuild.sql.quoting import unquote
 from streambuild.sql.references import NOT_AN_ALIAS
 
@@ -21,7 +22,7 @@ _BEFORE_A_VALUE = INFIX_WORDS | words(
 )
 
 
-@dataclass(slots=True)
+@frozen
 class Call:
     name: Token
     # At most one of these two is true.
@@ -164,13 +165,15 @@ def find_calls(tokens: Sequence[Token]) -> list[Call]:
     calls = []
     runs = [tokens]
     for run in runs:
-        for index, token in enumerate(run):
+        name = None
+        for token in run:
             if token.closer and not is_subquery(token):
                 runs.append(token.inner)
-                if index and token.key == "(" and (name := run[index - 1]).kind == "word":
+                if name and name.kind == "word" and token.key == "(":
                     listed = aggregate_base(name.text) is not None
-                    window = listed and has_window(run, index)
+                    window = listed and has_window(run, index_at(run, token.start))
                     calls.append(Call(name, listed and not window, window))
+            name = token
     return calls
 
 

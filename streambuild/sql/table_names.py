@@ -4,16 +4,17 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from streambuild.sql.lexer import Token, flatten, key_at, split, words
+from streambuild.sql.lexer import Token, flatten, index_at, key_at, split, words
 from streambuild.sql.quoting import unquote
 from streambuild.sql.select import is_subquery
 
 _OWN_ROWS = words("__REF __SOURCE VALUES NUMBERS")
 _ENDS_THE_TABLES = words("SELECT ARRAY PREWHERE WHERE GROUP HAVING WINDOW QUALIFY ORDER LIMIT SETTINGS USING")
-_KEYWORDS = _ENDS_THE_TABLES | words("FROM JOIN WITH")
 # For each function that reads a table: the position of the argument that names the table or its database.
 _TAKE_A_TABLE = {"JOINGET": 0, "JOINGETORNULL": 0, "MERGE": 0, "LOOP": 0}
 _TAKE_A_TABLE |= dict.fromkeys(["REMOTE", "REMOTESECURE", "CLUSTER", "CLUSTERALLREPLICAS"], 1)
+# Before the first of these, nothing names a table or hides one.
+_LEADS = words("FROM JOIN IN WITH").union(_TAKE_A_TABLE)
 _QUALIFIED = re.compile(r"(?:(\w+)\.)?(\w+)")
 
 
@@ -33,7 +34,18 @@ class TableName(NamedTuple):
 
 def tables_named(tokens: Sequence[Token]) -> list[TableName]:
     """The tables after FROM, JOIN and IN, and those handed to functions such as `joinGet`."""
-    return list(_tables(tokens, frozenset(), in_select=True))
+    # Most of a query is its list of outputs, and that seldom leads to a table.
+    if (lead := _first_lead(tokens)) is None:
+        return []
+    return list(_tables(tokens[max(0, index_at(tokens, lead.start) - 1) :], frozenset(), in_select=True))
+
+
+def _first_lead(tokens: Sequence[Token]) -> Token | None:
+    """The first token that is a lead, or that is a bracket with one inside."""
+    for token in tokens:
+        if token.key in _LEADS or (token.closer and _first_lead(token.inner)):
+            return token
+    return None
 
 
 def _tables(tokens: Sequence[Token], hidden: frozenset[str], in_select: bool) -> Iterator[TableName]:
@@ -42,10 +54,6 @@ def _tables(tokens: Sequence[Token], hidden: frozenset[str], in_select: bool) ->
     before = ""
     for index, token in enumerate(tokens):
         key = token.key
-        # Most tokens are parts of outputs and conditions, which none of the rules below concerns.
-        if not (token.inner or lists_tables or in_with or key in _KEYWORDS or before == "IN"):
-            before = key
-            continue
         if token.inner:
             if key == "(" and before in _TAKE_A_TABLE:
                 yield from _in_arguments(tokens[index - 1], split(token.inner))
