@@ -30,9 +30,9 @@ def link(names: Namespace) -> dict[str, Model]:
             source = sources.get((parent.source or "") if parent else model.driving)
             times = _times_offered(parent or source)
             passed = tuple(name for name in model.passed_times if name in times)
-            # As `dataclasses.replace`, which takes several times as long for so many fields.
-            model = Model(**vars(model) | {"source": source.name if source else None, "passed_times": passed})
-        draft.model = models[model.name] = model
+            # Only the draft holds the model yet, and `dataclasses.replace` is slow for so many fields.
+            vars(model).update(source=source.name if source else None, passed_times=passed)
+        models[model.name] = model
     for draft in names.drafts.values():
         for reference in draft.model.query.references:
             found = names.resolve(reference, draft.file_text)
