@@ -10,6 +10,7 @@ from streambuild.frozen import frozen
 from streambuild.sql.column_types import base_type, is_nullable
 from streambuild.sql.lexer import Token, key_at, split
 from streambuild.sql.outputs import call_of, plain_column, read_cast, spell_type, unbracket
+from streambuild.sql.parsed_json import parsed_fields, path_at
 from streambuild.sql.quoting import unquote
 from streambuild.sql.select import is_subquery
 
@@ -34,6 +35,11 @@ def warn_of_throwing_conversions(file_text: FileText, path: DrivingPath) -> None
     for level in reversed(path.levels):
         for output in level.definitions:
             finder.search(output.expression)
+            finder.text_fields.update(
+                (output.name or "", *parsed.path)
+                for parsed in parsed_fields(output.expression)
+                if base_type(parsed.type) == "String"
+            )
             is_text = finder.is_text(output.expression)
             if is_text and output.type:
                 finder.cast(output.expression[0], output.type)
@@ -51,9 +57,15 @@ class _Finder:
     file_text: FileText
     # Columns and aliases that hold text from the message.
     text_names: set[str] = field(default_factory=lambda: {"kafka_key", "kafka_value"})
+    # The same for the fields of a parsed message, such as ("message", "at").
+    text_fields: set[tuple[str, ...]] = field(default_factory=set)
 
     def is_text(self, tokens: Sequence[Token]) -> bool:
         tokens = unbracket(tokens)
+        if self.text_fields and tokens:
+            path = path_at(tokens, 0)
+            if path in self.text_fields and len(tokens) == 2 * len(path) - 1:
+                return True
         if column := plain_column(tokens):
             return unquote(column.text) in self.text_names
         function, arguments = call_of(tokens) or ("", [])
@@ -102,4 +114,7 @@ class _Finder:
 def _operand_before(tokens: Sequence[Token], index: int) -> Sequence[Token]:
     if tokens[index - 1].key == "(" and index > 1 and tokens[index - 2].kind == "word":
         return tokens[index - 2 : index]
-    return tokens[max(0, index - (3 if key_at(tokens, index - 2) == "." else 1)) : index]
+    start = index - 1
+    while start > 1 and tokens[start - 1].key == ".":
+        start -= 2
+    return tokens[start:index]

@@ -225,3 +225,18 @@ def test_having_filters_partial_rows(project):
 def test_views_may_do_anything(project):
     body = f"SELECT DISTINCT avg({TEXT}::Int8)::Float64 AS a, now()::Date AS b FROM {EVENTS} LIMIT 1"
     assert project.model("m", body, "kind view").compile().warnings == ()
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        ("toInt32(message.n)::Int32", "toInt32OrNull"),
+        ("message.n::Int32", "cast to Int32"),
+        ("(1 + message.who.born::Date)::Date", "cast to Date"),
+        ("message.who.age::UInt16", ""),
+        ("toInt32OrZero(message.n)::Int32", ""),
+    ],
+)
+def test_text_is_followed_through_a_parsed_message(project, output, expected):
+    parsed = "JSONExtract(kafka_value, 'Tuple(n String, who Tuple(born String, age UInt8))')"
+    check(project, f"WITH {parsed} AS message SELECT {output} AS k FROM {EVENTS}", expected)
