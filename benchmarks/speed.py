@@ -7,6 +7,7 @@ import argparse
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import cached_property, partial
 from pathlib import Path
@@ -92,10 +93,17 @@ class Benchmark:
         measure_holds(self.report, self.ours, self.sandbox, self.scratch, self.runs)
 
     def small(self) -> None:
-        self._rebuilds(1000, 0.3)
+        self._rebuilds(1000, 0.12, {})
 
     def large(self) -> None:
-        samples = self._rebuilds(self.rows, 0.5, with_bare=True)
+        ours, generated = self.targets["ours"], Target(self.sandbox, "generated", self.ours, self.scratch)
+        generated.land(self.rows)
+        generated.generate_first_model()
+        samples = self._rebuilds(self.rows, 0.5, {"bare": ours.bare_insert, "generated": generated.rebuild})
+        require_same_rows(ours.client, "ours", "generated", CASCADE[1:])
+        ours.client.execute("DROP DATABASE generated SYNC")
+        work = f"rebuild, {self.rows:,} rows, parsed once / by field"
+        self.report.times(work, samples["generated"], samples["ours"], 0.5)
         replays = [replay_of(rebuild) for rebuild in samples["ours"]]
         self.report.times(f"replay, {self.rows:,} rows / bare insert", replays, samples["bare"], 1.2)
 
@@ -141,12 +149,14 @@ class Benchmark:
         restated = [targets["large"].rebuild(*day) for _ in range(self.runs)]
         self.report.times("restate 1 day of 100 / full rebuild", restated, [full], 0.1)
 
-    def _rebuilds(self, rows: int, goal: float, with_bare: bool = False) -> dict[str, list[Sample]]:
+    def _rebuilds(
+        self, rows: int, goal: float, others: Mapping[str, Callable[[], Sample]]
+    ) -> dict[str, list[Sample]]:
         ours = self.targets["ours"]
         for target in self.targets.values():
             target.land(rows)
         contestants = {name: target.rebuild for name, target in self.targets.items()}
-        samples = in_turn(self.runs, contestants | ({"bare": ours.bare_insert} if with_bare else {}))
+        samples = in_turn(self.runs, {**contestants, **others})
         if "peer" in samples:
             require_same_rows(ours.client, "ours", "peer")
         self.report.times(f"rebuild, {rows:,} rows / peer", samples["ours"], samples.get("peer", ()), goal)

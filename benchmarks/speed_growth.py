@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from confluent_kafka import Producer
-from speed_projects import adopt_source, write_chains
+from speed_projects import adopt_source, landing_insert, write_chains
 from speed_server import run_connected
 from speed_timing import Report, Sample
 
@@ -24,9 +24,12 @@ def measure_holds(report: Report, program: Path, sandbox: Sandbox, scratch: Path
         root = write_chains(scratch / client.database, HELD_MODELS, broker=sandbox.broker)
         send = _adopted_writer(client, root) if kind == "adopted" else _producer(sandbox.broker)
         run_connected(program, ["build", "--auto-approve"], root, client)
+        work = f"longest hold, {HELD_MODELS} models, {kind}"
         holds = [_longest_hold(program, root, client, send) for _ in range(runs)]
-        work = f"longest hold, {HELD_MODELS} models, {kind} / {HOLD_GOAL_SECONDS} s"
-        report.times(work, holds, [Sample(HOLD_GOAL_SECONDS)], 1)
+        report.times(f"{work} / {HOLD_GOAL_SECONDS} s", holds, [Sample(HOLD_GOAL_SECONDS)], 1)
+        report.times(f"{work}, worst run", [max(holds, key=lambda hold: hold.seconds)])
+        holds = [_longest_hold(program, _with_all_edited(root), client, send) for _ in range(runs)]
+        report.times(f"{work}, all edited", holds)
         client.execute(f"DROP DATABASE {client.database} SYNC")
 
 
@@ -34,11 +37,18 @@ def measure_plan(report: Report, program: Path, sandbox: Sandbox, scratch: Path,
     client = Client(sandbox.connections[0], "wide")
     root = write_chains(scratch / client.database, PLANNED_MODELS, broker=sandbox.broker)
     run_connected(program, ["build", "--auto-approve"], root, client)
+    client.execute(landing_insert(f"{client.database}.raw__orders", 0, 1000))
     plans = [run_connected(program, ["plan"], root, client) for _ in range(runs)]
     report.times(
         f"plan, {PLANNED_MODELS} models / {PLAN_GOAL_SECONDS} s", plans, [Sample(PLAN_GOAL_SECONDS)], 1
     )
     client.execute(f"DROP DATABASE {client.database} SYNC")
+
+
+def _with_all_edited(root: Path) -> Path:
+    for path in root.glob("pipelines/*/*.sql"):
+        path.write_text(path.read_text().replace("::UInt64 AS cents", "::UInt64::UInt64 AS cents"))
+    return root
 
 
 def _producer(broker: str) -> Callable[[], object]:

@@ -59,6 +59,16 @@ class Target:
             self.edit(model, f"{self._partition_by}order_by", f'partition_by "{key}", order_by')
         self._partition_by = f'partition_by "{key}", '
 
+    def generate_first_model(self) -> None:
+        """Has `generate model` write it, and gives it the sorting key and the replay columns of the old one."""
+        run_connected(
+            self.program, ["generate", "model", "new", "--source", "orders"], self.root, self.client
+        )
+        folder = self.root / "pipelines" / "pl__p0"
+        (folder / "new.sql").replace(folder / f"{CASCADE[0]}.sql")
+        self.edit(CASCADE[0], 'order_by ["_replay_timestamp"]', 'order_by ["order_id"]')
+        self.edit(CASCADE[0], "SELECT\n", "SELECT\n  _replay_partition::Int32, _replay_offset::Int64,\n")
+
     def add_column(self) -> Sample:
         """To the first model, forward-only."""
         self.edit(CASCADE[0], "SELECT\n", f"SELECT\n    0::UInt8 AS added_{time.monotonic_ns()},\n")
@@ -136,8 +146,8 @@ def selects_of_plan(program: Path, root: Path, client: Client) -> int:
     return int(client.value(counter) - before - 1)
 
 
-def require_same_rows(client: Client, first: str, second: str) -> None:
-    for name in CASCADE:
+def require_same_rows(client: Client, first: str, second: str, models: Iterable[str] = CASCADE) -> None:
+    for name in models:
         digest = "SELECT count() AS rows, sum(cityHash64(*)) AS hash FROM {}.tbl__{} SETTINGS final = 1"
         if client.rows(digest.format(first, name)) != client.rows(digest.format(second, name)):
             sys.exit(f"tbl__{name} holds different rows in `{first}` and in `{second}`.")

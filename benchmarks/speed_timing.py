@@ -18,7 +18,7 @@ seconds = time.perf_counter() - started
 print(f"\\n[{seconds}, {usage.ru_maxrss * (1 if sys.platform == 'darwin' else 1024)}]")
 sys.exit(os.waitstatus_to_exitcode(status))
 """
-_ROW = "{:<46}{:>22}{:>22}{:>8}  {}"
+_ROW = "{:<50}{:>22}{:>22}{:>8}  {}"
 
 
 @dataclass(frozen=True)

@@ -16,5 +16,6 @@ def test_a_rebuild_is_compared_with_a_bare_insert_of_the_same_rows():
     assert finished.stderr == ""
     assert [line.partition(" /")[0] for line in finished.stdout.splitlines()[1:]] == [
         "rebuild, 1,000 rows",
+        "rebuild, 1,000 rows, parsed once",
         "replay, 1,000 rows",
     ]
