@@ -60,7 +60,7 @@ class Target:
         self._partition_by = f'partition_by "{key}", '
 
     def generate_first_model(self) -> None:
-        """Has `generate model` write it, and gives it the sorting key and the replay columns of the old one."""
+        """Has `generate model` write it, and gives it the old one's sorting key and replay columns."""
         run_connected(
             self.program, ["generate", "model", "new", "--source", "orders"], self.root, self.client
         )
