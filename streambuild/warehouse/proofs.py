@@ -36,6 +36,10 @@ class Prover:
         self._failure = ""
         self._held = self._measure(proof.held)
 
+    @property
+    def is_measured(self) -> bool:
+        return self._held is not None
+
     def by_successor(self) -> Outcome | None:
         """The cheap way. None if it settles nothing."""
         proof, held = self.proof, self._held

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from streambuild.errors import Diagnostic, Refused
 from streambuild.executor.operations.base import perform
 from streambuild.executor.step_run import StepRun
-from streambuild.planner.operations.proofs import Prove, Recount
+from streambuild.planner.operations.proofs import Proof, Prove, Recount
 from streambuild.planner.plan import KEEP_OR_LOSE
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.concurrency import concurrently
@@ -18,7 +18,14 @@ def prove(operation: Prove, run: StepRun) -> None:
     def catch_up() -> None:
         perform(operation.catch_up, run)
 
-    provers = concurrently(lambda proof: Prover(run.client, proof, run.session.rows), operation.proofs)
+    def measure(proof: Proof) -> Prover:
+        return Prover(run.client, proof, run.session.rows)
+
+    # A query that failed beside others, for want of memory or a slot, may pass alone.
+    provers = [
+        prover if prover.is_measured else measure(prover.proof)
+        for prover in concurrently(measure, operation.proofs)
+    ]
     catch_up()
     losses = {}
     for prover, settled in zip(provers, concurrently(Prover.by_successor, provers), strict=True):
