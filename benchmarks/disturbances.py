@@ -57,6 +57,7 @@ def a_mutation_begins(project, moment):
 
 def a_request_is_late(project, text):
     """It arrives after its run has lost the lock, and another build has finished."""
+    project.outdate_view()
     delay = Delay(text)
     with proxy(project.client.connection.port, delay) as port:
         late = project.spawn("build", "--auto-approve", "--port", str(port))

@@ -72,6 +72,7 @@ def rebuild(project, score, selections):
 def kill(project, score, *options, step=1):
     points = kill_points(project, "build", "--auto-approve", *options, step=step)
     while True:
+        project.outdate_view()
         with traffic(project, check=False) as seen:
             killed = next(points, None) is not None
             # Only heals.

@@ -32,6 +32,7 @@ def late_request(project, delay, on_request):
 @pytest.mark.parametrize("text", [b"DETACH TABLE", b"`mv__parsed` SYNC"], ids=["detach", "drop"])
 def test_a_late_statement_is_not_run(built, text):
     text = text.replace(b"`", b"`" * ("`" in built.client.ddl.name("mv__parsed")))
+    built.outdate_view()
     delay = Delay(text)
     _, tables = late_request(built, delay, delay)
     assert built.tables() == tables

@@ -22,6 +22,7 @@ def test_a_rebuild_killed_at_any_statement_costs_nothing(project, adopted, step)
     project.with_stream(adopted).build()
     project.send(100)
     project.assert_exact()
+    project.outdate_view()
     kills = 0
     with traffic(project, pause=0.1):
         for _ in kill_points(project, "build", "--auto-approve", step=step):
@@ -30,5 +31,6 @@ def test_a_rebuild_killed_at_any_statement_costs_nothing(project, adopted, step)
             assert "Nothing to do" in project.build("--changed")
             project.assert_tidy()
             assert_each_once(project, project.sent)
+            project.outdate_view()
     assert kills * step > 30
     project.assert_exact()

@@ -165,6 +165,10 @@ class Project:
             [sys.executable, "-m", "streambuild", *arguments], cwd=self.root, text=True, **options
         )
 
+    def outdate_view(self):
+        """Has the next rebuild drop and create mv__parsed, which it would otherwise leave in place."""
+        self.execute("ALTER TABLE mv__parsed MODIFY SQL SECURITY NONE")
+
     def wait_for_commits(self):
         source = self.workspace().graph.sources["events"]
 
