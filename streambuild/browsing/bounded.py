@@ -14,7 +14,7 @@ from streambuild.sandbox import control
 from streambuild.warehouse.client import Client
 from streambuild.warehouse.client import Unreachable as Unreachable
 from streambuild.warehouse.inspect import read_catalog
-from streambuild.warehouse.relation_cache import read_changed_relations
+from streambuild.warehouse.relation_cache import read_catalog_for_reports, read_changed_relations
 
 # Seconds to reuse a client. It remembers the server's version and settings, which an upgrade changes.
 _CLIENT_LIFE = 60
@@ -75,7 +75,11 @@ class BoundedWorkspace(Workspace):
         """Read once, since a workspace lasts for one request or one reading."""
         address = client.connection.address
         if address not in self._catalogs:
-            self._catalogs[address] = read_catalog(client, read_changed_relations, for_planning=self.plans)
+            self._catalogs[address] = (
+                read_catalog(client, read_changed_relations)
+                if self.plans
+                else read_catalog_for_reports(client)
+            )
         return self._catalogs[address]
 
 

@@ -1,6 +1,8 @@
 """Reads rows for a person to look at. Every query here is bounded in rows and in time."""
 
+import threading
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from streambuild.browsing import statements
@@ -12,6 +14,12 @@ from streambuild.sql.column_types import KEEP_SCALE
 from streambuild.warehouse.client import Client, Row, ServerError, Settings
 
 _LOOKING: Settings = {"readonly": 2, "max_rows_to_read": 2_000_000_000, **KEEP_SCALE}
+# The event is set once nobody waits for the present request's answer any more.
+READER_LEFT: ContextVar[threading.Event | None] = ContextVar("reader_left", default=None)
+
+
+class Unwanted(Exception):
+    """Ends work whose reader has left. It is no StreamBuildError, which callers would report and pass."""
 
 
 class BoundedClient(Client):
@@ -24,6 +32,8 @@ class BoundedClient(Client):
     def raw(
         self, sql: str, format: str | None, settings: Settings | None = None, query_id: str | None = None
     ) -> bytes:
+        if (left := READER_LEFT.get()) and left.is_set():
+            raise Unwanted
         try:
             return super().raw(sql, format, settings, query_id)
         except ServerError as error:

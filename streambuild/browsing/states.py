@@ -1,4 +1,4 @@
-"""The state of each model for the pages that list or draw them, and how it differs from what is built."""
+"""The states of models and sources for their pages, and how a model differs from what is built."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -8,7 +8,8 @@ from streambuild.catalog import Relation
 from streambuild.checks.readings import read_consumer_errors
 from streambuild.checks.shards import Shard, reach_shards
 from streambuild.checks.status.models import ModelStatus, model_statuses
-from streambuild.checks.status.report import read_status
+from streambuild.checks.status.report import read_sources
+from streambuild.checks.status.sources import SourceStatus
 from streambuild.compiler.graph import Model
 from streambuild.planner.difference import column_diff, model_diff
 from streambuild.planner.layout import Layout
@@ -44,6 +45,12 @@ def model_states(workspace: Workspace, only: str | None = None) -> dict[str, Mod
     return _states(workspace, reach_shards(workspace)[0], only)
 
 
+def source_states(workspace: Workspace) -> tuple[dict[str, SourceStatus], int]:
+    """What `status` says of each source, and the server's time. Models and sinks are not measured."""
+    shards = reach_shards(workspace)[0]
+    return {status.name: status for status in read_sources(workspace, shards)[0]}, shards[0].catalog.now
+
+
 def difference(workspace: Workspace, model: Model) -> Difference:
     shards = reach_shards(workspace)[0]
     live = (_edits(model, shard.layout.live.get(model.name)) for shard in shards)
@@ -57,7 +64,7 @@ def difference(workspace: Workspace, model: Model) -> Difference:
 
 def _states(workspace: Workspace, shards: Sequence[Shard], only: str | None) -> dict[str, ModelState]:
     workspace.hide_passwords()
-    sources = read_status(workspace).sources if any(map(_has_a_thrower, shards)) else ()
+    sources = read_sources(workspace, shards)[0] if any(map(_has_a_thrower, shards)) else ()
     graph, staged = shards[0].layout.graph, _staged(shards[0].layout)
     stops = {source.name: "source_stalled" for source in sources if source.stalled_by}
     for shard in shards:

@@ -6,8 +6,9 @@ page then loads its panels from /panels. A panel is a fragment that asks those s
 
 import asyncio
 import logging
-from collections.abc import Callable
-from contextlib import nullcontext
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from starlette.applications import Starlette
@@ -20,6 +21,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from streambuild.browsing.bounded import SandboxStopped, Unreachable
+from streambuild.browsing.reading import READER_LEFT, Unwanted
 from streambuild.errors import StreamBuildError
 from streambuild.server.monitoring import monitoring_routes
 from streambuild.server.pages import (
@@ -130,10 +132,12 @@ def _route(site: Site, turns: asyncio.Semaphore, method: str, path: str, handler
             if len(body) > _LARGEST_FORM:
                 return PlainTextResponse("This form is too large.", 413)
         given = QueryParams(body) if method == "POST" else request.query_params
-        async with turns if path.startswith("/panels") else nullcontext():
-            if method == "GET" and await request.is_disconnected():
-                return Response(status_code=204)
+        if not path.startswith("/panels"):
             return await run_in_threadpool(answer, request, given)
+        async with _until_the_reader_leaves(request) as left, turns:
+            if not left.is_set():
+                return await run_in_threadpool(answer, request, given)
+        return Response(status_code=204)
 
     def answer(request: Request, given: QueryParams) -> Response:
         visit = Visit(site, site.project.snapshot(), request.scope["path"], given, request.state.person)
@@ -145,6 +149,8 @@ def _route(site: Site, turns: asyncio.Semaphore, method: str, path: str, handler
             return handler(visit, **request.path_params)
         except StreamBuildError as error:
             failure, status = error, _STATUSES.get(type(error), 422)
+        except Unwanted:
+            return Response(status_code=204)
         except Exception as error:
             logging.getLogger(__name__).exception("%s failed", path)
             message = f"StreamBuild hit an unexpected {type(error).__name__}."
@@ -153,3 +159,21 @@ def _route(site: Site, turns: asyncio.Semaphore, method: str, path: str, handler
         return visit.render(template, status, error=failure, status=status)
 
     return Route(path, endpoint, methods=[method])
+
+
+@asynccontextmanager
+async def _until_the_reader_leaves(request: Request) -> AsyncIterator[threading.Event]:
+    """Stops a panel at its next query. A large plan that went on would slow the pages that are read next."""
+
+    async def watch() -> None:
+        # The body has been read, so the only message left is that the browser has hung up.
+        await request.receive()
+        left.set()
+
+    left = threading.Event()
+    watching, token = asyncio.create_task(watch()), READER_LEFT.set(left)
+    try:
+        yield left
+    finally:
+        watching.cancel()
+        READER_LEFT.reset(token)

@@ -41,15 +41,12 @@ def sql_lines(text: str) -> list[Markup]:
     for match in _SQL.finditer(text):
         pieces += [(None, text[position : match.start()]), (match.lastgroup, match.group())]
         position = match.end()
-    lines: list[list[Markup]] = [[]]
+    marked = []
     for kind, piece in [*pieces, (None, text[position:].rstrip())]:
-        for number, part in enumerate(piece.replace("\r", "").split("\n")):
-            if number:
-                lines.append([])
-            lines[-1].append(
-                Markup('<span class="{}">{}</span>').format(kind, part) if kind else escape(part)
-            )
-    return [Markup().join(line) for line in lines]
+        opening, closing = (f'<span class="{kind}">', "</span>") if kind else ("", "")
+        # A comment or a string may span lines, and each line is an element of its own.
+        marked.append(opening + str(escape(piece)).replace("\n", f"{closing}\n{opening}") + closing)
+    return [Markup(line) for line in "".join(marked).replace("\r", "").split("\n")]
 
 
 def prose(text: object) -> Markup:

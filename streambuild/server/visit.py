@@ -147,6 +147,11 @@ def url(*segments: str, **parameters: object) -> str:
     return f"{path}?{urlencode(parameters, doseq=True)}" if parameters else path
 
 
+def load_templates() -> None:
+    for name in _TEMPLATES.list_templates():
+        _TEMPLATES.get_template(name)
+
+
 def _printable(html: str) -> bytes:
     # File names and JSON escapes can hold lone surrogates.
     return html.encode(errors="replace")

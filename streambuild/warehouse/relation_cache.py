@@ -6,13 +6,12 @@ and asks for the definitions of only those that have changed.
 
 import threading
 import time
-from dataclasses import replace
 from functools import lru_cache
 
-from streambuild.catalog import Relation
+from streambuild.catalog import Catalog, Relation
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.client import Client
-from streambuild.warehouse.inspect import IS_REFRESH_COPY, read_relations
+from streambuild.warehouse.inspect import IS_REFRESH_COPY, _read_elsewhere, read_detached, read_relations
 
 # The panels of a page ask together, and may share a listing that began this many seconds before they did.
 _TOGETHER = 0.1
@@ -49,13 +48,33 @@ class _Cache:
         for row in listed:
             name, stamp = row.pop("name"), row.pop("stamp")
             if name not in changed:
-                relations[name] = replace(self._relations[name], **row)
+                # As `dataclasses.replace`, in a third of the time.
+                relations[name] = Relation(**vars(self._relations[name]) | row)
             elif name in fresh:
                 relations[name] = fresh[name]
             # The time is in whole seconds, so a table that has just changed could change again unseen.
             if name in relations and row["age"] >= 2:
                 stamps[name] = stamp
         self._relations, self._stamps = relations, stamps
+
+
+def read_catalog_for_reports(client: Client) -> Catalog:
+    """A catalog without what only a plan needs: limits, dependents, and the conditions of the tables."""
+    (server,) = client.rows(f"""
+        SELECT toUnixTimestamp(now()) AS now, groupArray(engine) AS engines
+        FROM system.databases WHERE name = {literal(client.database)}""")
+    engine, relations = next(iter(server["engines"]), None), {}
+    if engine:
+        client.enter_database(engine)
+        relations = read_changed_relations(client)
+    return Catalog(
+        database=client.database,
+        version=client.version,
+        now=server["now"],
+        database_engine=engine,
+        relations=relations | _read_elsewhere(client, relations),
+        detached=read_detached(client) if engine else {},
+    )
 
 
 def read_changed_relations(client: Client) -> dict[str, Relation]:

@@ -55,9 +55,11 @@ def model_statuses(
             problems.setdefault(source.stalled_by, []).append(problem)
     live = (name for shard in shards for name in shard.layout.live)
     for name in [only] if only else dict.fromkeys([*shards[0].layout.graph.models, *live]):
-        status = _with_refresh(_measure(name, shards), shards, refreshes)
+        status = _measure(name, shards)
+        if any(refreshes):
+            status = _with_refresh(status, shards, refreshes)
         found = (*problems.get(name, ()), *status.problems)
-        yield replace(status, problems=found, health=health_of(found))
+        yield replace(status, problems=found, health=health_of(found)) if found else status
 
 
 def _measure(name: str, shards: Sequence[Shard]) -> ModelStatus:
@@ -109,7 +111,7 @@ def _measure(name: str, shards: Sequence[Shard]) -> ModelStatus:
         where = [str(number) for number, difference in differences.items() if difference]
         drift += f" (shard {', '.join(where)})" if len(where) < len(differences) else ""
         status = replace(status, state="drifted", drift=drift)
-    return replace(status, problems=tuple(problems))
+    return replace(status, problems=tuple(problems)) if problems else status
 
 
 def _kept_rows(kept: Kept | None) -> str | None:

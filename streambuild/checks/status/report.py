@@ -48,15 +48,10 @@ def read_status(workspace: Workspace) -> Status:
     """Reads the state of every source and model. Raises only if no shard answers."""
     graph = workspace.graph
     shards, problems = reach_shards(workspace)
-    with asking_brokers(shards[0]) as offsets_of:
-        workspace.hide_passwords()
-        errors = [_consumer_errors(shard, problems) for shard in shards]
-        sources = tuple(
-            source_status(source, shards, errors, offsets_of) for source in graph.sources.values()
-        )
+    sources, unreadable = read_sources(workspace, shards)
     models = tuple(model_statuses(shards, sources))
     sinks = tuple(sink_statuses(workspace, shards))
-    problems += [*_leftovers(shards), *_thread_shortages(shards)]
+    problems += [*unreadable, *_leftovers(shards), *_thread_shortages(shards)]
     if graph.errors:
         problems.append(NOT_COMPILED)
     parts: list[SourceStatus | ModelStatus | SinkStatus] = [*sources, *models, *sinks]
@@ -73,6 +68,18 @@ def read_status(workspace: Workspace) -> Status:
         models=models,
         sinks=sinks,
     )
+
+
+def read_sources(
+    workspace: Workspace, shards: Sequence[Shard]
+) -> tuple[tuple[SourceStatus, ...], list[Problem]]:
+    """The state of every source, and a warning for each shard that does not show its consumers' errors."""
+    problems: list[Problem] = []
+    with asking_brokers(shards[0]) as offsets_of:
+        workspace.hide_passwords()
+        errors = [_consumer_errors(shard, problems) for shard in shards]
+        sources = workspace.graph.sources.values()
+        return tuple(source_status(source, shards, errors, offsets_of) for source in sources), problems
 
 
 def _consumer_errors(shard: Shard, problems: list[Problem]) -> dict[str, list[ConsumerError]]:

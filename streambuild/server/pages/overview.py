@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from starlette.responses import Response
 
-from streambuild.actions.runs import list_runs
+from streambuild.actions.runs import RunSummary, list_runs
 from streambuild.browsing.bounded import SandboxStopped, current_writer
 from streambuild.catalog.problems import Problem
 from streambuild.checks.status.models import ModelStatus
@@ -51,25 +51,28 @@ def page(visit: Visit) -> Response:
 
 def panel(visit: Visit) -> Response:
     status = visit.workspace.status()
+    runs: list[RunSummary] = []
     concerns = [*_faults(status), *_failed_duties(visit), *_unbuilt_work(status)]
-    # Deployments and audits are read from every shard. If one is down, `status` has already reported that.
+    # If a shard is down, these may fail, and `status` has already reported it.
     try:
         concerns += _failed_checks(visit)
-        concerns += _waiting(visit.workspace, list_deployments(visit.workspace))
+        runs = list_runs(visit.workspace)
+        concerns += _waiting(runs, list_deployments(visit.workspace))
     except StreamBuildError:
         if not status.problems:
             raise
     return visit.render(
         "panels/overview.html",
         concerns=sorted(concerns, key=lambda concern: _ORDER.index(concern.severity)),
-        steps=_progress(visit, status),
+        steps=_progress(visit, status, runs),
         now=status.now,
         streams=[each for each in status.sources if visit.graph.sources[each.name].is_stream],
     )
 
 
 def first_steps(visit: Visit) -> Response:
-    return visit.render("panels/first_steps.html", steps=_progress(visit, visit.workspace.status()))
+    steps = _progress(visit, visit.workspace.status(), list_runs(visit.workspace))
+    return visit.render("panels/first_steps.html", steps=steps)
 
 
 def connection(visit: Visit) -> Response:
@@ -91,12 +94,10 @@ def start_sandbox(visit: Visit) -> Response:
     return visit.render("panels/notice.html", text="Started the sandbox.")
 
 
-def _progress(visit: Visit, status: Status) -> _FirstSteps:
+def _progress(visit: Visit, status: Status, runs: Sequence[RunSummary]) -> _FirstSteps:
     graph = visit.graph
     streams = [each for each in status.sources if graph.sources[each.name].is_stream]
     current = [model for model in status.models if model.state in ("current", "staged")]
-    # If a shard is down, it may be the one that has the run history.
-    runs = [] if status.problems else list_runs(visit.workspace)
     builds = [run for run in runs if (run.command, run.status) == ("build", "succeeded")]
     return _FirstSteps(
         is_built=any(model.state != "not_built" for model in status.models),
@@ -161,8 +162,8 @@ def _unbuilt_work(status: Status) -> Iterator[_Concern]:
             yield _Concern("info", subject, ", ".join(names[:5]) + more, link)
 
 
-def _waiting(workspace: Workspace, deployments: Sequence[DeploymentSummary]) -> Iterator[_Concern]:
-    for run in list_runs(workspace, 1):
+def _waiting(runs: Sequence[RunSummary], deployments: Sequence[DeploymentSummary]) -> Iterator[_Concern]:
+    for run in runs[:1]:
         if run.status in ("failed", "abandoned"):
             yield _Concern("error", f"The last {run.command} failed", run.cause, url("runs", run.id))
     for found in deployments:

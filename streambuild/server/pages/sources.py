@@ -10,6 +10,8 @@ from starlette.responses import Response
 from streambuild.actions import producing, sources
 from streambuild.browsing import traffic
 from streambuild.browsing.bounded import SandboxStopped
+from streambuild.browsing.states import source_states
+from streambuild.checks.status.sources import SourceStatus
 from streambuild.compiler.graph import Graph
 from streambuild.compiler.listing import source_ddl
 from streambuild.errors import StreamBuildError
@@ -26,10 +28,10 @@ def listing(visit: Visit) -> Response:
 
 
 def listing_panel(visit: Visit) -> Response:
-    states = {}
+    states: dict[str, SourceStatus] = {}
     # The list of sources is useful without their states, and the sidebar says that the warehouse is down.
     with suppress(StreamBuildError):
-        states = {status.name: status for status in visit.workspace.status().sources}
+        states, _ = source_states(visit.workspace)
     return visit.render("panels/sources.html", sources=visit.graph.sources.values(), states=states)
 
 
@@ -60,9 +62,8 @@ def resume(visit: Visit, name: str) -> Response:
 
 def health(visit: Visit, name: str) -> Response:
     source = _source(visit, name)
-    whole = visit.workspace.status()
-    status = next(each for each in whole.sources if each.name == name)
-    return visit.render("panels/source.html", source=source, status=status, now=whole.now)
+    states, now = source_states(visit.workspace)
+    return visit.render("panels/source.html", source=source, status=states[name], now=now)
 
 
 def throughput(visit: Visit, name: str) -> Response:
