@@ -26,12 +26,13 @@ GOAL_SECONDS = 0.5
 # The names in braces stand for the IDs of a run and of three deployments.
 PAGES = (
     "/", "/lineage", "/lineage?level=models", "/lineage?focus=p0_m5", "/lineage?pipeline=pl__p0",
-    "/models", "/models?q=p0_m", "/models/p0_m5", "/models/p0_m5?tab=sql", "/models/p0_m5?tab=preview",
+    "/models", "/models?all=1", "/models?q=p0_m", "/models/p0_m5", "/models/p0_m5?tab=sql",
+    "/models/p0_m5?tab=preview",
     "/models/p0_m5?tab=data", "/sources", "/sources/orders", "/sources/orders?tab=messages",
     "/sources/orders?tab=rejected", "/sources/orders?tab=sql", "/sources/orders/pause",
     "/sources/orders/resume", "/sinks", "/sinks/feed", "/plan", "/plan?changed=1", "/plan?select=p1_m5",
     "/runs", "/runs/{largest}", "/deployments", "/deployments/{staged}", "/deployments/{active}",
-    "/deployments/{retained}", "/deployments/clean-up", "/quality",
+    "/deployments/{retained}", "/deployments/clean-up", "/quality", "/quality?all=1",
 )  # fmt: skip
 # A plan, a comparison of data and a readiness check take as long as their commands do. The page says that it
 # is waiting for them, and they are timed apart from it.

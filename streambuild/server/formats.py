@@ -1,5 +1,6 @@
 """Formats values for a page. Every function that returns markup escapes its input first."""
 
+import html
 import json
 import re
 import shlex
@@ -36,17 +37,16 @@ _NUMERIC_TYPE = re.compile(r"(Nullable\(|LowCardinality\()*(U?Int\d|Float|Decima
 
 
 def sql_lines(text: str) -> list[Markup]:
-    pieces: list[tuple[str | None, str]] = []
-    position = 0
-    for match in _SQL.finditer(text):
-        pieces += [(None, text[position : match.start()]), (match.lastgroup, match.group())]
-        position = match.end()
-    marked = []
-    for kind, piece in [*pieces, (None, text[position:].rstrip())]:
-        opening, closing = (f'<span class="{kind}">', "</span>") if kind else ("", "")
+    def coloured(match: re.Match[str]) -> str:
+        if not match.lastgroup:
+            return match.group()
         # A comment or a string may span lines, and each line is an element of its own.
-        marked.append(opening + str(escape(piece)).replace("\n", f"{closing}\n{opening}") + closing)
-    return [Markup(line) for line in "".join(marked).replace("\r", "").split("\n")]
+        opening = f'<span class="{match.lastgroup}">'
+        return opening + match.group().replace("\n", f"</span>\n{opening}") + "</span>"
+
+    # Quotes mean nothing between tags, and the pattern needs to see them.
+    escaped = html.escape(text.replace("\r", "").rstrip(), quote=False)
+    return [Markup(line) for line in _SQL.sub(coloured, escaped).split("\n")]
 
 
 def prose(text: object) -> Markup:

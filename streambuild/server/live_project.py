@@ -114,13 +114,15 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
-    with suppress(OSError):
+    try:
         return entry.is_dir()
-    return False
+    except OSError:
+        return False
 
 
 def _stamp(path: os.PathLike[str]) -> tuple[object, ...]:
-    with suppress(OSError):
+    try:
         found = os.stat(path)
-        return os.fspath(path), found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino
-    return (os.fspath(path),)
+    except OSError:
+        return (os.fspath(path),)
+    return os.fspath(path), found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino

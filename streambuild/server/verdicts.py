@@ -32,6 +32,11 @@ class Verdict(Generic[Check, Result]):
     def outcome(self) -> str:
         return "outdated" if self.is_outdated else self.result.outcome if self.result else "not_run"
 
+    @property
+    def rank(self) -> int:
+        """Its place in a list that starts with the worst."""
+        return {"error": 0, "failed": 0, "warned": 1}.get(self.outcome, 2)
+
 
 class Verdicts:
     """Remembers results until their check is edited. Editing a model counts as editing its tests."""

@@ -26,6 +26,7 @@ from streambuild.server.verdicts import Verdicts
 from streambuild.watching.watch import Watch
 
 T = TypeVar("T")
+_MOST_LISTED = 200
 
 
 class NotFound(StreamBuildError):
@@ -99,6 +100,11 @@ class Visit:
     def pace(self) -> int:
         """Seconds between readings of a panel that scans tables. A shared server is asked less often."""
         return 2 if self.graph.settings.sandbox else 15
+
+    @property
+    def most_listed(self) -> int | None:
+        """Where a long list is cut unless all is asked for. A browser takes a second to draw 1,000 rows."""
+        return None if self.text("all") else _MOST_LISTED
 
     def text(self, name: str) -> str:
         return self.given.get(name, "").strip()

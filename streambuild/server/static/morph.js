@@ -32,8 +32,9 @@ export function morphChildren(parent, wanted) {
 }
 
 function morph(node, wanted) {
+  if (node.isEqualNode(wanted)) return;
   if (node.nodeType !== Node.ELEMENT_NODE) {
-    if (node.nodeValue !== wanted.nodeValue) node.nodeValue = wanted.nodeValue;
+    node.nodeValue = wanted.nodeValue;
     return;
   }
   // A panel keeps what it shows until its own request is answered.

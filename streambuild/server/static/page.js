@@ -54,6 +54,7 @@ async function loadPanel(panel, reload = false) {
   clearTimeout(earlier?.timer);
   const state = { url: panel.dataset.panel, request: new AbortController() };
   pending.set(panel, state);
+  if (reload) panel.setAttribute("aria-busy", "true");
   let isOffline = true;
   try {
     const { status, html } = await fetchInTurn(state.url, state.request.signal);
@@ -181,11 +182,7 @@ document.addEventListener("click", async ({ target }) => {
     const copied = await navigator.clipboard.writeText(copy.dataset.copy).then(() => true, () => false);
     toast(copied ? "Copied." : plainProblem("The browser did not allow copying."));
   }
-  if (target.closest("[data-reload]")) {
-    const panel = target.closest("[data-panel]");
-    panel.setAttribute("aria-busy", "true");
-    loadPanel(panel, true);
-  }
+  if (target.closest("[data-reload]")) loadPanel(target.closest("[data-panel]"), true);
   if (target.closest("#theme")) {
     const root = document.documentElement;
     const current = root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
