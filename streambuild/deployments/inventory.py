@@ -69,9 +69,10 @@ def show_deployment(
     layouts = workspace.layouts(catalogs)
     layout, deployment = locate(layouts, deployment_id)
     members = publish.members_if_published(layout, deployment)
+    published = set.intersection(*map(publish.published_tables, layouts))
     return DeploymentDetail(
         **vars(summarize(layouts, deployment_id)),
-        members=tuple(_member(layouts, model, name) for model, name in sorted(members.items())),
+        members=tuple(_member(layouts, model, name, published) for model, name in sorted(members.items())),
     )
 
 
@@ -116,7 +117,7 @@ def _copies(layouts: Sequence[Layout], name: str) -> list[Relation]:
     return [relation for relation in found if relation and relation.mark]
 
 
-def _member(layouts: Sequence[Layout], model: str, name: str) -> Member:
+def _member(layouts: Sequence[Layout], model: str, name: str, published: set[str]) -> Member:
     copies = _copies(layouts, name)
     is_view = bool(copies and copies[0].is_view)
     flow: State = "streaming" if all(name in layout.feeds for layout in layouts) else "stopped"
@@ -129,5 +130,5 @@ def _member(layouts: Sequence[Layout], model: str, name: str) -> Member:
         state="missing" if len(copies) < len(layouts) else "view" if is_view else flow,
         rows=None if is_view or not copies else sum(copy.rows or 0 for copy in copies),
         bytes=sum(copy.bytes for copy in copies),
-        published=all(name in publish.published_tables(layout) for layout in layouts),
+        published=name in published,
     )

@@ -75,7 +75,7 @@ def store_results(
     _LOG.append(client, ({"project": layout.project, **asdict(result)} for result in stored))
 
 
-def read_results(workspace: Workspace, most: int = 1) -> dict[str, list[StoredResult]]:
+def read_results(workspace: Workspace, most: int) -> dict[str, list[StoredResult]]:
     """By audit, the latest first."""
     client = workspace.first_client
     own = f"FROM {client.ddl.name(AUDIT_RESULTS)} WHERE project = {literal(workspace.graph.settings.name)}"
@@ -87,6 +87,10 @@ def read_results(workspace: Workspace, most: int = 1) -> dict[str, list[StoredRe
     ):
         found.setdefault(row["name"], []).append(StoredResult(**row))
     return found
+
+
+def read_latest_results(workspace: Workspace) -> dict[str, StoredResult]:
+    return {name: results[0] for name, results in read_results(workspace, 1).items()}
 
 
 def _digest(value: object) -> str:

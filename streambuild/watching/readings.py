@@ -9,7 +9,7 @@ from streambuild.api import Workspace
 from streambuild.checks.status.report import Status
 from streambuild.compiler.graph import Graph
 from streambuild.errors import Diagnostic, StreamBuildError
-from streambuild.watching.audit_history import StoredResult, read_results
+from streambuild.watching.audit_history import StoredResult, read_latest_results
 
 _MOST_RUNS = 1000
 
@@ -35,7 +35,7 @@ def take_reading(workspace: Workspace, problems: Sequence[Diagnostic]) -> Readin
     started, reading = time.monotonic(), Reading(workspace.compiled, problems)
     try:
         reading = replace(reading, status=workspace.status())
-        audits = {name: results[0] for name, results in read_results(workspace).items()}
+        audits = read_latest_results(workspace)
         # Several projects may share a database, and with it the run history.
         own = (None, reading.graph.settings.name)
         runs = [run for run in list_runs(workspace, _MOST_RUNS) if run.details.project in own]

@@ -8,7 +8,7 @@ from streambuild.planner.layout import Layout
 from streambuild.watching.audit_history import (
     StoredResult,
     definition_of,
-    read_results,
+    read_latest_results,
     store_results,
     tables_of,
 )
@@ -21,7 +21,7 @@ def due_audits(workspace: Workspace) -> list[tuple[Audit, Callable[[], None]]]:
     if not scheduled:
         return []
     layouts = workspace.layouts()
-    latest = {name: results[0] for name, results in read_results(workspace).items()}
+    latest = read_latest_results(workspace)
 
     def task(audit: Audit) -> Callable[[], None]:
         def run() -> None:

@@ -53,33 +53,31 @@ def model_statuses(
         if source.stalled_by:
             problem = Problem("error", f"It throws, which stalls {source.name}.")
             problems.setdefault(source.stalled_by, []).append(problem)
+    layout = shards[0].layout
+    waiting = (found for found in layout.deployments.values() if not found.promotion)
+    staged = {model: found.id for found in waiting for model in layout.members(found)}
     live = (name for shard in shards for name in shard.layout.live)
-    for name in [only] if only else dict.fromkeys([*shards[0].layout.graph.models, *live]):
-        status = _measure(name, shards)
+    for name in [only] if only else dict.fromkeys([*layout.graph.models, *live]):
+        status = _measure(name, shards, staged.get(name))
         if any(refreshes):
             status = _with_refresh(status, shards, refreshes)
         found = (*problems.get(name, ()), *status.problems)
         yield replace(status, problems=found, health=health_of(found)) if found else status
 
 
-def _measure(name: str, shards: Sequence[Shard]) -> ModelStatus:
+def _measure(name: str, shards: Sequence[Shard], staged_in: str | None) -> ModelStatus:
     layout = shards[0].layout
     model = layout.graph.models.get(name)
     tables = [shard.layout.live[name] for shard in shards if name in shard.layout.live]
     if not tables:
         assert model
-        staged = [
-            found.id
-            for found in layout.deployments.values()
-            if not found.promotion and name in layout.members(found)
-        ]
         return ModelStatus(
             name=name,
             pipeline=model.pipeline,
             kind=model.kind,
             relation=model.relation,
-            state="staged" if staged else "not_built",
-            deployment=staged[-1] if staged else None,
+            state="staged" if staged_in else "not_built",
+            deployment=staged_in,
         )
     built = tables[0].definition
     counted = tables if layout.is_sharded(name) else tables[:1]
