@@ -1,5 +1,6 @@
 """A workspace for the UI, which stays open for hours and whose queries must not run for long."""
 
+import threading
 import time
 from functools import cached_property
 
@@ -34,9 +35,9 @@ class ClientPool:
 
     def __init__(self, seconds: int) -> None:
         self.seconds = seconds
-        self._kept: list[tuple[float, Connection, str, Client | Unreachable]] = []
+        self._kept: list[tuple[float, Connection, str, BoundedClient | Unreachable]] = []
 
-    def connect(self, connection: Connection, database: str) -> Client:
+    def connect(self, connection: Connection, database: str) -> BoundedClient:
         self._kept = kept = [entry for entry in self._kept if entry[0] > time.monotonic()]
         found = next((entry[3] for entry in kept if entry[1:3] == (connection, database)), None)
         if found is None:
@@ -53,10 +54,19 @@ class ClientPool:
 class BoundedWorkspace(Workspace):
     """A workspace in which every query has a time limit, whichever action sends it."""
 
-    def __init__(self, graph: Graph, overrides: Overrides, pool: ClientPool, *, plans: bool = False) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        overrides: Overrides,
+        pool: ClientPool,
+        *,
+        plans: bool = False,
+        left: threading.Event | None = None,
+    ) -> None:
         super().__init__(graph.settings.root, overrides, compiled=graph)
         self.pool = pool
         self.plans = plans
+        self.left = left
         self._catalogs: dict[str, Catalog] = {}
 
     @cached_property
@@ -69,7 +79,8 @@ class BoundedWorkspace(Workspace):
         raise SandboxStopped
 
     def connect(self, connection: Connection, database: str) -> Client:
-        return self.pool.connect(connection, database)
+        client = self.pool.connect(connection, database)
+        return client.until(self.left) if self.left else client
 
     def catalog_of(self, client: Client) -> Catalog:
         """Read once, since a workspace lasts for one request or one reading."""

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Sequence
-from contextvars import ContextVar
+from copy import copy
 from dataclasses import dataclass
 
 from streambuild.browsing import statements
@@ -11,11 +11,9 @@ from streambuild.errors import StreamBuildError
 from streambuild.project.settings import Connection
 from streambuild.project.sources import KafkaSource
 from streambuild.sql.column_types import KEEP_SCALE
-from streambuild.warehouse.client import Client, Row, ServerError, Settings
+from streambuild.warehouse.client import Client, Row, ServerError, Settings, Work
 
 _LOOKING: Settings = {"readonly": 2, "max_rows_to_read": 2_000_000_000, **KEEP_SCALE}
-# The event is set once nobody waits for the present request's answer any more.
-READER_LEFT: ContextVar[threading.Event | None] = ContextVar("reader_left", default=None)
 
 
 class Unwanted(Exception):
@@ -25,15 +23,22 @@ class Unwanted(Exception):
 class BoundedClient(Client):
     """A client whose queries the server ends after `seconds`. The client stops waiting soon after that."""
 
+    _left: threading.Event | None = None
+
     def __init__(self, connection: Connection, database: str, seconds: int) -> None:
         super().__init__(connection, database, read_timeout=seconds + 3)
         self._own |= {"max_execution_time": seconds}
 
+    def until(self, left: threading.Event) -> "BoundedClient":
+        """A client on the same connections, which sends no more queries once `left` is set."""
+        own = copy(self)
+        own._left = left
+        return own
+
     def raw(
         self, sql: str, format: str | None, settings: Settings | None = None, query_id: str | None = None
     ) -> bytes:
-        if (left := READER_LEFT.get()) and left.is_set():
-            raise Unwanted
+        self._require_reader()
         try:
             return super().raw(sql, format, settings, query_id)
         except ServerError as error:
@@ -43,6 +48,14 @@ class BoundedClient(Client):
         # it.
         self.leave_database()
         return super().raw(sql, format, settings, query_id)
+
+    def execute(self, sql: str, settings: Settings | None = None, query_id: str | None = None) -> Work | None:
+        self._require_reader()
+        return super().execute(sql, settings, query_id)
+
+    def _require_reader(self) -> None:
+        if self._left and self._left.is_set():
+            raise Unwanted
 
 
 @dataclass(frozen=True)

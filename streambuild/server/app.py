@@ -21,7 +21,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from streambuild.browsing.bounded import SandboxStopped, Unreachable
-from streambuild.browsing.reading import READER_LEFT, Unwanted
+from streambuild.browsing.reading import Unwanted
 from streambuild.errors import StreamBuildError
 from streambuild.server.monitoring import monitoring_routes
 from streambuild.server.pages import (
@@ -134,13 +134,13 @@ def _route(site: Site, turns: asyncio.Semaphore, method: str, path: str, handler
         given = QueryParams(body) if method == "POST" else request.query_params
         if not path.startswith("/panels"):
             return await run_in_threadpool(answer, request, given)
-        async with _until_the_reader_leaves(request) as left, turns:
+        async with _noticing_departure(request) as left, turns:
             if not left.is_set():
-                return await run_in_threadpool(answer, request, given)
+                return await run_in_threadpool(answer, request, given, left)
         return Response(status_code=204)
 
-    def answer(request: Request, given: QueryParams) -> Response:
-        visit = Visit(site, site.project.snapshot(), request.scope["path"], given, request.state.person)
+    def answer(request: Request, given: QueryParams, left: threading.Event | None = None) -> Response:
+        visit = Visit(site, site.project.snapshot(), request.scope["path"], given, request.state.person, left)
         if visit.snapshot.graph is None and any(part in path for part in _NEEDING_NO_MODELS):
             visit = visit.going_by_what_is_live()
         try:
@@ -162,18 +162,17 @@ def _route(site: Site, turns: asyncio.Semaphore, method: str, path: str, handler
 
 
 @asynccontextmanager
-async def _until_the_reader_leaves(request: Request) -> AsyncIterator[threading.Event]:
-    """Stops a panel at its next query. A large plan that went on would slow the pages that are read next."""
+async def _noticing_departure(request: Request) -> AsyncIterator[threading.Event]:
+    """Gives an event that is set when the browser hangs up."""
 
     async def watch() -> None:
-        # The body has been read, so the only message left is that the browser has hung up.
+        # The body has been read, so no other message can come.
         await request.receive()
         left.set()
 
     left = threading.Event()
-    watching, token = asyncio.create_task(watch()), READER_LEFT.set(left)
+    watching = asyncio.create_task(watch())
     try:
         yield left
     finally:
         watching.cancel()
-        READER_LEFT.reset(token)

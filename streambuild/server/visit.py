@@ -2,6 +2,7 @@
 
 import secrets
 import shlex
+import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -66,6 +67,8 @@ class Visit:
     # The query string or, for a write, the form.
     given: QueryParams
     person: Person
+    # For a panel: set once the browser no longer waits for it.
+    left: threading.Event | None = None
 
     def going_by_what_is_live(self) -> "Visit":
         """For what commands do without the models, if those do not compile. See `compile_for_recovery`."""
@@ -93,8 +96,12 @@ class Visit:
 
     @cached_property
     def patient_workspace(self) -> Workspace:
-        """A workspace with a longer time limit, for plans, diffs, tests and audits."""
-        return BoundedWorkspace(self.graph, self.site.project.overrides, self.site.patient, plans=True)
+        """A workspace with a longer time limit, for plans, diffs, tests and audits.
+
+        It stops when the reader leaves, since a large plan that went on would slow the next pages.
+        """
+        overrides = self.site.project.overrides
+        return BoundedWorkspace(self.graph, overrides, self.site.patient, plans=True, left=self.left)
 
     @property
     def pace(self) -> int:

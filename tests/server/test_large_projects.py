@@ -2,7 +2,6 @@
 
 import http.client
 import re
-import threading
 
 from streambuild.api import Workspace
 from streambuild.browsing import reading
@@ -51,28 +50,26 @@ def test_a_cut_list_of_audits_starts_with_those_that_failed(project, ui, monkeyp
 
 
 def test_a_plan_stops_when_its_reader_leaves(project, ui, monkeypatch):
-    def leave_during_a_query(client, sql, *arguments):
-        sent.append(sql)
+    def leave_and_check(workspace, plan):
+        """The checks are most of a large plan's queries, and several threads send them."""
         browser.close()
-        assert reading.READER_LEFT.get().wait(60)
-        return raw(client, sql, *arguments)
-
-    def watched_plan(*arguments, **options):
+        assert workspace.left.wait(60)
+        for method in ("raw", "execute"):
+            patch.setattr(Client, method, lambda _, sql, *rest: sent.append(sql))
         try:
-            return plan(*arguments, **options)
-        finally:
-            ended.set()
+            return checked(workspace, plan)
+        except Exception as error:
+            endings.append(type(error))
+            raise
 
     project.with_stream(adopted=True)
-    assert "to create" in ui.get("/panels/plans/build")
-    sent, ended, raw, plan = [], threading.Event(), Client.raw, Workspace.plan
+    sent, endings, checked = [], [], Workspace.checked
     browser = http.client.HTTPConnection("127.0.0.1", ui.port)
     with monkeypatch.context() as patch:
-        patch.setattr(Client, "raw", leave_during_a_query)
-        patch.setattr(Workspace, "plan", watched_plan)
+        patch.setattr(Workspace, "checked", leave_and_check)
         browser.request("GET", "/panels/plans/build")
-        assert ended.wait(60)
-    assert len(sent) == 1
+        wait_until(lambda: endings)
+    assert (endings, sent) == ([reading.Unwanted], [])
     assert "to create" in ui.get("/panels/plans/build")
 
 
