@@ -1,6 +1,8 @@
 """Reads rows for a person to look at. Every query here is bounded in rows and in time."""
 
+import threading
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 
 from streambuild.browsing import statements
@@ -9,21 +11,34 @@ from streambuild.errors import StreamBuildError
 from streambuild.project.settings import Connection
 from streambuild.project.sources import KafkaSource
 from streambuild.sql.column_types import KEEP_SCALE
-from streambuild.warehouse.client import Client, Row, ServerError, Settings
+from streambuild.warehouse.client import Client, Row, ServerError, Settings, Work
 
 _LOOKING: Settings = {"readonly": 2, "max_rows_to_read": 2_000_000_000, **KEEP_SCALE}
+
+
+class Unwanted(Exception):
+    """Ends work whose reader has left. It is no StreamBuildError, which callers would report and pass."""
 
 
 class BoundedClient(Client):
     """A client whose queries the server ends after `seconds`. The client stops waiting soon after that."""
 
+    _left: threading.Event | None = None
+
     def __init__(self, connection: Connection, database: str, seconds: int) -> None:
         super().__init__(connection, database, read_timeout=seconds + 3)
         self._own |= {"max_execution_time": seconds}
 
+    def until(self, left: threading.Event) -> "BoundedClient":
+        """A client on the same connections, which sends no more queries once `left` is set."""
+        own = copy(self)
+        own._left = left
+        return own
+
     def raw(
         self, sql: str, format: str | None, settings: Settings | None = None, query_id: str | None = None
     ) -> bytes:
+        self._require_reader()
         try:
             return super().raw(sql, format, settings, query_id)
         except ServerError as error:
@@ -33,6 +48,14 @@ class BoundedClient(Client):
         # it.
         self.leave_database()
         return super().raw(sql, format, settings, query_id)
+
+    def execute(self, sql: str, settings: Settings | None = None, query_id: str | None = None) -> Work | None:
+        self._require_reader()
+        return super().execute(sql, settings, query_id)
+
+    def _require_reader(self) -> None:
+        if self._left and self._left.is_set():
+            raise Unwanted
 
 
 @dataclass(frozen=True)

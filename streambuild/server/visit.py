@@ -2,6 +2,7 @@
 
 import secrets
 import shlex
+import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,7 @@ from streambuild.server.verdicts import Verdicts
 from streambuild.watching.watch import Watch
 
 T = TypeVar("T")
+_MOST_LISTED = 200
 
 
 class NotFound(StreamBuildError):
@@ -65,6 +67,8 @@ class Visit:
     # The query string or, for a write, the form.
     given: QueryParams
     person: Person
+    # For a panel: set once the browser no longer waits for it.
+    left: threading.Event | None = None
 
     def going_by_what_is_live(self) -> "Visit":
         """For what commands do without the models, if those do not compile. See `compile_for_recovery`."""
@@ -92,13 +96,22 @@ class Visit:
 
     @cached_property
     def patient_workspace(self) -> Workspace:
-        """A workspace with a longer time limit, for plans, diffs, tests and audits."""
-        return BoundedWorkspace(self.graph, self.site.project.overrides, self.site.patient, plans=True)
+        """A workspace with a longer time limit, for plans, diffs, tests and audits.
+
+        It stops when the reader leaves, since a large plan that went on would slow the next pages.
+        """
+        overrides = self.site.project.overrides
+        return BoundedWorkspace(self.graph, overrides, self.site.patient, plans=True, left=self.left)
 
     @property
     def pace(self) -> int:
         """Seconds between readings of a panel that scans tables. A shared server is asked less often."""
         return 2 if self.graph.settings.sandbox else 15
+
+    @property
+    def most_listed(self) -> int | None:
+        """Where a long list is cut unless all is asked for. A browser takes a second to draw 1,000 rows."""
+        return None if self.text("all") else _MOST_LISTED
 
     def text(self, name: str) -> str:
         return self.given.get(name, "").strip()
@@ -145,6 +158,11 @@ def go_to(path: str) -> Response:
 def url(*segments: str, **parameters: object) -> str:
     path = "/" + "/".join(quote(segment, safe="") for segment in segments)
     return f"{path}?{urlencode(parameters, doseq=True)}" if parameters else path
+
+
+def load_templates() -> None:
+    for name in _TEMPLATES.list_templates():
+        _TEMPLATES.get_template(name)
 
 
 def _printable(html: str) -> bytes:
