@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -103,6 +104,7 @@ def _source(source: Source, database: str | None) -> dict[str, Any]:
 
 
 def _model(model: Model) -> dict[str, Any]:
+    descriptions = model.column_descriptions
     return {
         "pipeline": model.pipeline,
         "mode": model.mode,
@@ -115,19 +117,18 @@ def _model(model: Model) -> dict[str, Any]:
         "driving": model.driving,
         "inputs": model.inputs,
         "fingerprint": model.fingerprint,
-        "columns": [
-            {
-                "name": column.name,
-                "type": column.type,
-                "description": model.column_descriptions.get(column.name, ""),
-            }
-            for column in model.columns
-        ],
+        "columns": [_column(it.name, it.type, descriptions.get(it.name, "")) for it in model.columns],
         "schedule": model.schedule and vars(model.schedule),
         "dictionary": model.dictionary and vars(model.dictionary),
         "parameters": dict(model.parameters),
         "storage": model.storage and {**vars(model.storage), "settings": dict(model.storage.settings)},
     }
+
+
+# A column mostly passes through many models, whose entries can all hold the same object.
+@lru_cache(maxsize=4096)
+def _column(name: str, type_: str, description: str) -> dict[str, str]:
+    return {"name": name, "type": type_, "description": description}
 
 
 def _is_generated(path: Path) -> bool:

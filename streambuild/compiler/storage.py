@@ -62,7 +62,8 @@ class StorageReader:
             materialized=by_column(self.keys, "materialized"),
             aliases=by_column(self.keys, "alias"),
         )
-        self._check_design(storage)
+        if storage.column_ttls or not _FOR_MERGE_TREES.isdisjoint(self.keys):
+            self._check_design(storage)
         return storage
 
     def _keys(self, key: str) -> tuple[str, ...]:

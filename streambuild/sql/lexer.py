@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from operator import attrgetter
 
 from streambuild.errors import StreamBuildError
@@ -21,10 +22,13 @@ _USUAL_TOKEN = r"""
   | `(?:[^`\\]++|\\.|``)*+` | "(?:[^"\\]++|\\.|"")*+" | \u201c[^\u201d]*+\u201d
 """
 # Most tokens match this too, and much sooner: ASCII is found in a table, before any test for Unicode.
-_COMMON_PIECE = r"[ \n]*+ (?: [a-zA-Z_][a-zA-Z0-9_$\w]*+ | [(),] | :: )"
-# A piece is a gap and a usual token. At any other token, the last branch takes the rest of the text, which
-# ends the search.
-_PIECE = re.compile(f"( {_COMMON_PIECE} | {_GAP} (?:{_USUAL_TOKEN}) ) | .++", re.VERBOSE | re.DOTALL)
+_COMMON_PIECE = r", | :: | [ \n]*+ [a-zA-Z_][a-zA-Z0-9_$\w]*+ | [()]"
+# A piece is a gap and a usual token. Starting a match costs as much as reading a piece, so each match takes
+# up to four. At any other token, the last branch takes the rest of the text, which ends the search.
+_PIECES = re.compile(
+    f"( {_COMMON_PIECE} | {_GAP} (?:{_USUAL_TOKEN}) )" + f"( {_COMMON_PIECE} | )" * 3 + "| .++",
+    re.VERBOSE | re.DOTALL,
+)
 # A gap, and the start of any other token. A block comment or a heredoc is finished by hand, because comments
 # nest and a heredoc's end depends on its start.
 _START_OF_TOKEN = re.compile(
@@ -79,18 +83,20 @@ class Token:
 
 def tokenize(text: str) -> list[Token]:
     """Every token but spacing and comments."""
-    return list(_tokens(text, 0, _PIECE.findall))
+    return list(_tokens(text, 0, _PIECES.findall))
 
 
 def scan(text: str, position: int = 0) -> Iterator[Token]:
     """Like `tokenize`, but lazy: it reads only as much text as the caller asks for."""
-    return _tokens(text, position, lambda text, start: (match[1] for match in _PIECE.finditer(text, start)))
+    return _tokens(text, position, lambda text, start: map(re.Match.groups, _PIECES.finditer(text, start)))
 
 
-def _tokens(text: str, position: int, find_pieces: Callable[[str, int], Iterable[str]]) -> Iterator[Token]:
+def _tokens(
+    text: str, position: int, find_pieces: Callable[[str, int], Iterable[Sequence[str]]]
+) -> Iterator[Token]:
     key = ""
     while True:
-        pieces = filter(None, find_pieces(text, position))
+        pieces = filter(None, chain.from_iterable(find_pieces(text, position)))
         for kind, written, own_key, gap, length in map(_read_piece, pieces):
             token = Token()
             token.kind, token.text, token.start = kind, written, position + gap
