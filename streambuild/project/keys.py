@@ -8,7 +8,7 @@ from streambuild.project.connection import CONNECTION
 from streambuild.project.notifications import RECEIVER
 from streambuild.project.pipelines import SchemaPolicy
 from streambuild.project.schema import Each, Invalid, Lazy, ListOf, NoEffect, Record, Rule
-from streambuild.project.sources import KINDS, kafka
+from streambuild.project.sources import KINDS, kafka, kafka_keys
 from streambuild.project.sources.base import FRESHNESS
 from streambuild.project.values import duration, flag, matching, one_of, plain_name, text
 
@@ -70,7 +70,7 @@ PROJECT: dict[str, Rule] = {
     **_TARGET_WIDE,
     "defaults": {
         "pipeline_mode": values.MODE,
-        "kafka_broker_list": kafka.BROKERS,
+        "kafka_broker_list": kafka_keys.BROKERS,
         "managed_source_ttl": values.expression,
         "model_ttl": values.expression,
         "sources": {"kafka": {"retention": kafka.RETENTION, "naming_macro": plain_name}},

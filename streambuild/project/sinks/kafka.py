@@ -11,7 +11,8 @@ from streambuild.project.interpolation import read_together
 from streambuild.project.schema import Each, Lazy, Record
 from streambuild.project.sinks.base import COMMON_KEYS, BaseSink, column_names
 from streambuild.project.sources.entry import Entry
-from streambuild.project.sources.kafka import BROKERS, TOPIC, KafkaSource, read_brokers, read_kafka_settings
+from streambuild.project.sources.kafka import KafkaSource
+from streambuild.project.sources.kafka_keys import BROKERS, TOPIC, read_brokers, read_kafka_settings
 from streambuild.sql.ddl import settings_clause, structure
 from streambuild.sql.outbox import Pace
 from streambuild.sql.quoting import Scalar

@@ -5,7 +5,8 @@ from typing import TypeAlias, get_args
 from streambuild.project.sources.adopted import AdoptedSource
 from streambuild.project.sources.base import Freshness
 from streambuild.project.sources.file import FileSource
-from streambuild.project.sources.kafka import IDENTITY_SETTINGS, KafkaSource
+from streambuild.project.sources.kafka import KafkaSource
+from streambuild.project.sources.kafka_keys import IDENTITY_SETTINGS
 from streambuild.project.sources.postgres import PostgresSource
 
 # The table of kinds. A new one is added to one of these two lines.

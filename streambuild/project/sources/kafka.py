@@ -1,6 +1,5 @@
 """`kind: kafka`: a topic whose messages StreamBuild lands in a table of its own."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, replace
 from pathlib import Path
@@ -10,29 +9,20 @@ from streambuild.catalog import Column
 from streambuild.errors import StreamBuildError
 from streambuild.frozen import frozen
 from streambuild.project import kafka_security, values
-from streambuild.project.interpolation import read_now, read_together
+from streambuild.project.interpolation import read_together
 from streambuild.project.schema import Each, Invalid, Lazy, Record
-from streambuild.project.secrecy import is_secret
 from streambuild.project.sources.base import COMMON_KEYS, FRESHNESS, IDENTIFIERS, BaseStream, read_freshness
 from streambuild.project.sources.entry import Entry
 from streambuild.project.sources.formats import FORMAT_KEYS, Schema, read_format
+from streambuild.project.sources.kafka_keys import BROKERS, TOPIC, read_brokers, read_kafka_settings
 from streambuild.project.sources.positions import Position
 from streambuild.project.sources.registry import URL_SETTING, SchemaRegistry
-from streambuild.project.values import matching, one_of, plain_name, text
+from streambuild.project.values import one_of, plain_name, text
 from streambuild.sql import landing, mocks, names
 from streambuild.sql.ddl import Ddl
 from streambuild.sql.decoding import Decoding
 from streambuild.sql.quoting import Scalar
 from streambuild.sql.secrets import hidden
-
-# The Kafka settings that decide which messages arrive. Each comes from a key of the source.
-IDENTITY_SETTINGS = {
-    "kafka_broker_list": "broker_list",
-    "kafka_topic_list": "topic",
-    "kafka_group_name": "consumer_group",
-    "kafka_format": "format",
-}
-
 
 # In a test's mock, either name of such a pair gives both columns.
 _TWINS = {f"kafka_{role}": f"_replay_{role}" for role in ("partition", "offset", "timestamp", "landed_at")}
@@ -48,23 +38,6 @@ def _landing_ttl(duration: int, cap_at: str | None = None, **_fixed: str) -> str
     return f"toDateTime({moment}) + INTERVAL {duration // seconds} {unit}"
 
 
-def _broker_list(value: Any) -> str:
-    parts = value if isinstance(value, list) else text(value).split(",")
-    brokers = [text(part) for part in parts]
-    if not brokers or not all(re.fullmatch(r"(\w+://)?[\w.:\[\]-]+", broker) for broker in brokers):
-        raise Invalid(
-            "must list brokers as host:port", "Separate them by commas; credentials go in `settings`."
-        )
-    return ",".join(brokers)
-
-
-TOPIC = matching(
-    r"[A-Za-z0-9._-]{1,249}",
-    "is not the name of one Kafka topic",
-    "Use letters, digits, `.`, `_` and `-`. Write several topics as a list: [orders, refunds].",
-)
-
-
 def _topic_list(value: Any) -> str:
     topics = [TOPIC(topic) for topic in (value if isinstance(value, list) else [value])]
     if not topics or len(set(topics)) < len(topics):
@@ -76,7 +49,6 @@ def split_topics(topic_list: str) -> tuple[str, ...]:
     return tuple(sorted(topic.strip() for topic in topic_list.split(",")))
 
 
-BROKERS = Lazy(_broker_list)
 RETENTION = Record(
     {
         "duration": values.lifetime,
@@ -318,37 +290,3 @@ def _name_by_macro(entry: Entry, topic: str) -> None:
             reason = f"{cause.location}: {cause.message}" if cause.file else cause.message
             entry.refuse((), f"cannot be named by the macro `{macro}`: {reason.rstrip('.')}", cause.hint)
     return None
-
-
-def read_brokers(entry: Entry, found: dict[str, Any]) -> str | None:
-    configuration = entry.configuration
-    inherited = configuration.project.written("defaults", "kafka_broker_list")
-    if entry.written.get("broker_list") is None and inherited is None:
-        hint = (
-            f"Add `broker_list`, or set `kafka_broker_list` under [defaults] in {configuration.project.file}."
-        )
-        entry.refuse((), "names no broker", hint)
-    listed = found.get("broker_list", configuration.table("defaults").get("kafka_broker_list"))
-    sandbox = configuration.settings.sandbox
-    # The sandbox puts its own broker in place of this one.
-    return read_now(listed, may_be_missing=sandbox) or ("sandbox" if sandbox else None)
-
-
-def read_kafka_settings(entry: Entry, written: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    settings, secrets = {}, {}
-    project = entry.configuration.settings
-    for key, value in written.items():
-        try:
-            kafka_security.check_name(key)
-            if owner := IDENTITY_SETTINGS.get(key.lower()):
-                raise Invalid("may not be set here", f"Use the {entry.noun}'s own `{owner}` key.")
-            if is_secret(key):
-                secrets[key] = value
-            elif (value := read_now(value, may_be_missing=project.sandbox)) is not None:
-                settings[key] = kafka_security.checked_value(key, values.setting(value), project.root)
-        except Invalid as invalid:
-            entry.refuse(("settings", key), invalid.message, invalid.hint)
-    if settings.get("kafka_handle_error_mode", "stream") != "stream":
-        hint = "Remove it. In any other mode, a message that cannot be read would not land."
-        entry.refuse(("settings", "kafka_handle_error_mode"), "must be `stream`", hint)
-    return settings, secrets
