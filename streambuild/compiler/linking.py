@@ -10,7 +10,7 @@ from streambuild.compiler.namespace import Namespace
 from streambuild.compiler.shared_tables import link_shared_tables
 from streambuild.compiler.unmerged_inputs import warn_of_counted_versions
 from streambuild.project.settings import Settings
-from streambuild.project.sources import KafkaSource, Source
+from streambuild.project.sources import Source
 from streambuild.project.sources.base import Objection
 from streambuild.sql.names import raw
 from streambuild.sql.query import Reference
@@ -144,7 +144,7 @@ def _check_kind(draft: ModelDraft, reference: Reference, upstream: Model, driver
 def _check_messages(draft: ModelDraft, reference: Reference, found: ModelDraft | Source | None) -> None:
     if not (reference.with_rejected and found):
         return
-    if not isinstance(found, KafkaSource):
+    if isinstance(found, ModelDraft) or not found.readable:
         draft.file_text.error("`messages` applies only to a Kafka source.", reference.start, "Remove it.")
     elif any(it.name == found.name and not it.with_rejected for it in draft.model.query.references):
         message = f"Every read of `{found.name}` in one model must have the same `messages`."

@@ -12,4 +12,4 @@ def replay_seconds(source: StreamSource, mode: str | None = None) -> str:
 
 
 def time_column(source: Source) -> str:
-    return source.time_column if isinstance(source, StreamSource) else "_replay_timestamp"
+    return source.time_column

@@ -7,15 +7,14 @@ from streambuild.catalog.sinks import Shape
 from streambuild.frozen import frozen
 from streambuild.project.schema import Record
 from streambuild.project.sinks.base import COMMON_KEYS, BaseSink, column_names
-from streambuild.project.sources.postgres import TABLE_KEYS, read_password
-from streambuild.sql import landing
+from streambuild.project.sources.postgres import TABLE_KEYS, PostgresTable, read_password
 from streambuild.sql.ddl import structure
 from streambuild.sql.quoting import identifier, literal
 from streambuild.sql.secrets import Reveal
 
 
 @frozen(kw_only=True)
-class PostgresSink(BaseSink):
+class PostgresSink(PostgresTable, BaseSink):
     kind = "postgres"
     engine = "PostgreSQL"
     privilege = "POSTGRES"
@@ -23,13 +22,6 @@ class PostgresSink(BaseSink):
         {**COMMON_KEYS, **TABLE_KEYS, "key": column_names},
         required=("name", "model", "host", "database", "table", "user", "key"),
     )
-
-    host: str
-    port: int = 5432
-    database: str
-    table: str
-    user: str
-    password_env: str | None = None
 
     @property
     def address(self) -> str:
@@ -42,13 +34,6 @@ class PostgresSink(BaseSink):
     def stand_in_storage(self, shape: Shape) -> Storage:
         engine = f"ReplacingMergeTree({identifier(shape.version) if shape.version else ''})"
         return Storage(engine, tuple(map(identifier, self.key)), settings={"allow_nullable_key": 1})
-
-    def arguments(self, reveal: Reveal) -> str:
-        """For the engine and the table function."""
-        password = reveal(self.name, "password")
-        return landing.postgres_arguments(
-            self.host, self.port, self.database, self.table, self.user, password
-        )
 
     def remote_table(self, shape: Shape, suffix: str, reveal: Reveal) -> str:
         schema = "" if "." in self.table else ", ''"

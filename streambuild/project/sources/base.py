@@ -79,6 +79,11 @@ class BaseSource(ABC):
         return frozenset()
 
     @property
+    def time_column(self) -> str:
+        """The column in which a model passes the replay time on."""
+        return "_replay_timestamp"
+
+    @property
     def refresh_schedule(self) -> Schedule | None:
         """The schedule on which its models run their whole query. None if they run on each insert."""
         return None
@@ -87,6 +92,11 @@ class BaseSource(ABC):
     def project_files(self) -> tuple[Path, ...]:
         """The files in the project that hold the source's rows or its schema."""
         return ()
+
+    @property
+    def readable(self) -> str | None:
+        """SQL for the rows that models get, if its table also keeps messages that could not be read."""
+        return None
 
     def readable_rows(self, table: str) -> str:
         """SQL for the rows of `table` that models get. `table` has the columns of its own."""
@@ -171,19 +181,9 @@ class BaseStream(BaseSource):
         """SQL for a stored row's replay time in seconds since 1970, in its own mode unless given one."""
 
     @property
-    def time_column(self) -> str:
-        """The column in which a model passes the replay time on."""
-        return "_replay_timestamp"
-
-    @property
     @abstractmethod
     def arrival_order(self) -> tuple[str, ...]:
         """Columns that sort its table by arrival. The first, if there is any, is a time."""
-
-    @property
-    def readable(self) -> str | None:
-        """SQL for the rows that models get, if its table also keeps messages that could not be read."""
-        return None
 
     @property
     @abstractmethod

@@ -45,7 +45,27 @@ def read_password(variable: str | None, owner: str, file: str, line: int) -> dic
 
 
 @frozen(kw_only=True)
-class PostgresSource(BaseSource):
+class PostgresTable:
+    """What a source and a sink both know of their table."""
+
+    name: str
+    host: str
+    port: int = 5432
+    database: str
+    table: str
+    user: str
+    password_env: str | None = None
+
+    def arguments(self, reveal: Reveal) -> str:
+        """For the engine and the table function."""
+        password = reveal(self.name, "password")
+        return landing.postgres_arguments(
+            self.host, self.port, self.database, self.table, self.user, password
+        )
+
+
+@frozen(kw_only=True)
+class PostgresSource(PostgresTable, BaseSource):
     kind = "postgres"
     keys = Record(
         {
@@ -57,27 +77,13 @@ class PostgresSource(BaseSource):
         required=("name", "host", "database", "table", "user", "refresh"),
     )
 
-    host: str
-    port: int = 5432
-    database: str
-    table: str
-    user: str
-    password_env: str | None
     # A checked interval, such as `5 MINUTE`.
     refresh: str
     append: bool = True
 
     @classmethod
     def read(cls, entry: Entry, found: dict[str, Any]) -> Self | None:
-        found.setdefault("password_env", None)
         return None if entry.failures else cls(**found | entry.declared)
-
-    def arguments(self, reveal: Reveal) -> str:
-        """For the engine and the table function."""
-        password = reveal(self.name, "password")
-        return landing.postgres_arguments(
-            self.host, self.port, self.database, self.table, self.user, password
-        )
 
     @property
     def origin(self) -> str:
