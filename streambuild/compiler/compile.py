@@ -33,8 +33,7 @@ def compile_project(root: Path, overrides: Overrides) -> Graph:
         project = load_project(root, overrides, problems, macros.name_source)
         reader = Reader(project.settings, macros, problems, project.broken.union(project.sources))
         names = Namespace(project, problems)
-        for pipeline in project.pipelines.values():
-            _read_models(pipeline, reader, names)
+        _read_models(reader, names)
         models = link(names)
         pipelines = {name: pipeline for name, pipeline in project.pipelines.items() if pipeline.enabled}
         for pipeline in pipelines.values():
@@ -89,14 +88,16 @@ def _model_name(file: str) -> str:
     return name_of(file, ".sql")
 
 
-def _read_models(pipeline: Pipeline, reader: Reader, names: Namespace) -> None:
+def _read_models(reader: Reader, names: Namespace) -> None:
     # All files are read first. Calls to the system between the models would slow their compilation down.
     found = []
-    for file in pipeline.model_files:
-        name = _model_name(file)
-        claimed = names.claim(name, file)
-        found.append((name, claimed, next(reader.blocks(file, "MODEL"), None) if pipeline.enabled else None))
-    for name, claimed, block in found:
+    for pipeline in names.project.pipelines.values():
+        for file in pipeline.model_files:
+            name = _model_name(file)
+            claimed = names.claim(name, file)
+            block = next(reader.blocks(file, "MODEL"), None) if pipeline.enabled else None
+            found.append((pipeline, name, claimed, block))
+    for pipeline, name, claimed, block in found:
         # A disabled model is not compiled, so it may be unfinished.
         if not pipeline.enabled or (block and str(block.header.values.get("enabled")).lower() == "false"):
             names.disabled[name] = pipeline.name
