@@ -1,17 +1,19 @@
 """Turns a project's files into a Graph, or into every mistake in them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 from streambuild.compiler.audits import compile_audits
-from streambuild.compiler.blocks import Reader
+from streambuild.compiler.blocks import Block, Reader
 from streambuild.compiler.columns import report_missing_commas
 from streambuild.compiler.graph import Graph, Model
 from streambuild.compiler.hooks import compile_hooks
 from streambuild.compiler.linking import link
 from streambuild.compiler.macros.library import BrokenMacros, loaded_macros
 from streambuild.compiler.model import compile_model
+from streambuild.compiler.model_header import read_keys
 from streambuild.compiler.namespace import Namespace
 from streambuild.compiler.sinks import compile_sinks
 from streambuild.compiler.sql_tests import compile_tests
@@ -89,22 +91,25 @@ def _model_name(file: str) -> str:
 
 
 def _read_models(reader: Reader, names: Namespace) -> None:
-    # All files are read first. Calls to the system between the models would slow their compilation down.
-    found = []
+    # All headers are read first. A processor is quicker at one kind of work than at changing between several.
+    for name, block, keys, pipeline in list(_read_headers(reader, names)):
+        draft = compile_model(name, block, keys, pipeline, reader, names.project.sources)
+        if draft and names.files.get(name) == block.whole.file:
+            names.drafts[name] = draft
+
+
+def _read_headers(reader: Reader, names: Namespace) -> Iterator[tuple[str, Block, dict[str, Any], Pipeline]]:
+    """The name, block, valid keys and pipeline of each enabled model."""
     for pipeline in names.project.pipelines.values():
         for file in pipeline.model_files:
             name = _model_name(file)
-            claimed = names.claim(name, file)
+            names.claim(name, file)
             block = next(reader.blocks(file, "MODEL"), None) if pipeline.enabled else None
-            found.append((pipeline, name, claimed, block))
-    for pipeline, name, claimed, block in found:
-        # A disabled model is not compiled, so it may be unfinished.
-        if not pipeline.enabled or (block and str(block.header.values.get("enabled")).lower() == "false"):
-            names.disabled[name] = pipeline.name
-        elif block:
-            draft = compile_model(name, block, pipeline, reader, names.project.sources)
-            if draft and claimed:
-                names.drafts[name] = draft
+            # A disabled model is not compiled, so it may be unfinished.
+            if not pipeline.enabled or (block and str(block.header.values.get("enabled")).lower() == "false"):
+                names.disabled[name] = pipeline.name
+            elif block:
+                yield name, block, read_keys(block, pipeline), pipeline
 
 
 def _check_pipeline(

@@ -16,7 +16,7 @@ from streambuild.compiler.driving import DrivingPath, find_driving, follow, pass
 from streambuild.compiler.file_text import Edit, FileText
 from streambuild.compiler.graph import Model
 from streambuild.compiler.hazards import warn_of_hazards, warn_of_outside_engine
-from streambuild.compiler.model_header import by_column, read_keys, relation_name, replay_policy
+from streambuild.compiler.model_header import by_column, relation_name, replay_policy
 from streambuild.compiler.storage import StorageReader
 from streambuild.project.pipelines import Pipeline
 from streambuild.project.sources import Source
@@ -47,9 +47,13 @@ class ModelDraft:
 
 
 def compile_model(
-    name: str, block: Block, pipeline: Pipeline, reader: Reader, sources: Mapping[str, Source]
+    name: str,
+    block: Block,
+    keys: Mapping[str, Any],
+    pipeline: Pipeline,
+    reader: Reader,
+    sources: Mapping[str, Source],
 ) -> ModelDraft | None:
-    keys = read_keys(block, pipeline)
     relation = relation_name(block, keys, name, pipeline)
     body = reader.body(block.sql)
     if body is None:

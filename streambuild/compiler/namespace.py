@@ -33,8 +33,8 @@ class Namespace:
             if name in self.project.pipelines:
                 self._taken(name, "a pipeline", source.file, source.line)
 
-    def claim(self, name: str, file: str) -> bool:
-        """Takes the name for the model in `file`. If it is taken, reports that and returns False."""
+    def claim(self, name: str, file: str) -> None:
+        """Takes the name for the model in `file`, or reports that it is taken."""
         if name in self.files:
             self._taken(name, f"the model in {self.files[name]}", file)
         elif name in self.project.sources:
@@ -43,7 +43,6 @@ class Namespace:
             self._taken(name, "a pipeline", file)
         else:
             self.files[name] = file
-        return self.files.get(name) == file
 
     def _taken(self, name: str, owner: str, file: str, line: int = 1) -> None:
         hint = "Pipelines, sources and models share one namespace. Rename one of the two."
