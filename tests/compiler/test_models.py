@@ -243,6 +243,8 @@ T, LANDED = "_replay_timestamp", "_replay_landed_at"
         (f"SELECT u.{T}::DateTime FROM {EVENTS} e JOIN {USERS} u USING x", False),
         (f"SELECT {T}::DateTime FROM (SELECT now() AS {T} FROM {EVENTS})", False),
         (f"SELECT {T}::DateTime FROM (SELECT * REPLACE (now() AS {T}) FROM {EVENTS})", False),
+        (f"SELECT {T}::DateTime FROM (SELECT * REPLACE (now() AS `\\x5f{T[1:]}`) FROM {EVENTS})", False),
+        (f"SELECT {T}::DateTime /* AS {T} */ FROM {EVENTS} WHERE kafka_key != 'AS {T}'", True),
         (f"SELECT {T}::DateTime FROM (SELECT x FROM {EVENTS}) e JOIN {USERS} USING x", False),
         (f"SELECT {T}::DateTime FROM __ref('users') JOIN t USING x", False),
         (

@@ -48,6 +48,13 @@ def test_what_is_left_open_is_reported_where_it_starts(text):
     assert raised.value.offset == 2
 
 
+def test_tokens_have_kinds_and_keys():
+    tokens = tokenize("é _a 1 1a 'x' \u2018x\u2019 `x` \u201cx\u201d t. from <> $$x$$")
+    kinds = "word word number word string string quoted quoted word symbol word symbol string"
+    assert [token.kind for token in tokens] == kinds.split()
+    assert [token.key for token in tokens[8:11]] == ["T", ".", ".from"]
+
+
 def test_nesting_has_a_limit():
     assert len(flatten(nest(tokenize("(" * MAX_NESTING + ")" * MAX_NESTING)))) == 2 * MAX_NESTING
     with pytest.raises(SqlSyntaxError, match="nest more than"):
