@@ -59,6 +59,7 @@ def dev(workspace: Workspace, ui_host: str, ui_port: int) -> None:
 
 def run_site(site: "Site", listener: socket.socket) -> NoReturn:
     from streambuild.server.server import address_of, serve
+    from streambuild.server.warming import warm_up
 
     site.flags = tuple(shlex.split(options.command_line())[1:])
     # Neither a mistake in the files nor a sandbox that fails keeps the UI from starting.
@@ -67,6 +68,7 @@ def run_site(site: "Site", listener: socket.socket) -> NoReturn:
             notify("The sandbox is running. It outlasts the UI; `streambuild sandbox down` stops it.")
     except StreamBuildError as error:
         print_diagnostics(error.diagnostics)
+    warm_up(site)
     say(f"StreamBuild is at {address_of(listener)}  (Ctrl+C stops it)", bold=True)
     was_asked_to_stop = serve(site, listener, notify)
     # An ordinary exit would wait for each page's read, which takes a minute if the warehouse is silent.

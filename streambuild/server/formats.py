@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 from streambuild.server.field_names import naming_fields
 from streambuild.server.screening import screened
 from streambuild.sql.retention import describe_ttl
-from streambuild.wording import Digits, counted
+from streambuild.wording import Digits, counted, format_size
 
 _KEYWORDS = (
     "ALL AND ANTI ANY ARRAY AS ASC ASOF AUDIT BETWEEN BY CASE CAST CREATE CROSS DESC DISTINCT DROP ELSE END "
@@ -80,14 +80,6 @@ def number(value: int | None) -> str:
     return "\N{EN DASH}" if value is None else f"{value:,}"
 
 
-def size(value: float) -> str:
-    for unit in ("B", "KiB", "MiB", "GiB"):
-        if value < 1024:
-            return f"{value:.0f} B" if unit == "B" else f"{value:.1f} {unit}"
-        value /= 1024
-    return f"{value:.1f} TiB"
-
-
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return "\N{EN DASH}"
@@ -142,7 +134,7 @@ FILTERS: dict[str, Callable[..., object]] = {
         as_text,
         number,
         counted,
-        size,
+        format_size,
         duration,
         moment,
         ago,

@@ -11,7 +11,6 @@ import uvicorn
 from streambuild.errors import StreamBuildError
 from streambuild.server.app import create_app
 from streambuild.server.visit import Site
-from streambuild.server.warming import warm_up
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -54,7 +53,6 @@ def serve(site: Site, listener: socket.socket, notify: Callable[[str], None]) ->
         # Under nohup, a hang-up stays ignored.
         if number and (name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN):
             signal.signal(number, lambda received, _: signals.append(received))
-    warm_up(site)
     # Uvicorn runs in a thread, so that it leaves the signals to us and keeps serving while runs clean up.
     serving = threading.Thread(target=create_server(site).run, args=([listener],), daemon=True)
     serving.start()

@@ -22,10 +22,8 @@ _FIRST_VERSION_TO_FORGET_DROPPED = (25, 4)
 _USUAL_DROP_LIMIT = "50000000000"
 
 
-def read_catalog(
-    client: Client, read: Callable[[Client], dict[str, Relation]] | None = None, *, for_planning: bool = True
-) -> Catalog:
-    """`read` takes the place of `read_relations`. Only a plan needs the dependents, which are costly."""
+def read_catalog(client: Client, read: Callable[[Client], dict[str, Relation]] | None = None) -> Catalog:
+    """`read` takes the place of `read_relations`."""
     database = literal(client.database)
     about = f"""
         SELECT toUnixTimestamp(now()) AS now,
@@ -60,12 +58,12 @@ def read_catalog(
         free_bytes=facts.get("free_bytes"),
     )
     if engine is None:
-        return replace(catalog, relations=_read_elsewhere(client, {}))
+        return replace(catalog, relations=read_elsewhere(client, {}))
     return replace(
         catalog,
-        relations=relations | _read_elsewhere(client, relations),
+        relations=relations | read_elsewhere(client, relations),
         detached=detached,
-        dependents=_read_dependents(client, relations) if for_planning else (),
+        dependents=_read_dependents(client, relations),
     )
 
 
@@ -76,12 +74,12 @@ def read_inventory(client: Client) -> Catalog:
         database=client.database,
         version=client.version,
         now=0,
-        relations=relations | _read_elsewhere(client, relations),
+        relations=relations | read_elsewhere(client, relations),
         detached=read_detached(client),
     )
 
 
-def _read_elsewhere(client: Client, relations: dict[str, Relation]) -> dict[str, Relation]:
+def read_elsewhere(client: Client, relations: dict[str, Relation]) -> dict[str, Relation]:
     """The tables of other databases that the project adopts, or that a live relay reads."""
     relayed = (relation.details(StreamDetails).table_name for relation in relations.values())
     found = {}

@@ -11,7 +11,7 @@ from functools import lru_cache
 from streambuild.catalog import Catalog, Relation
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.client import Client
-from streambuild.warehouse.inspect import IS_REFRESH_COPY, _read_elsewhere, read_detached, read_relations
+from streambuild.warehouse.inspect import IS_REFRESH_COPY, read_detached, read_elsewhere, read_relations
 
 # The panels of a page ask together, and may share a listing that began this many seconds before they did.
 _TOGETHER = 0.1
@@ -72,7 +72,7 @@ def read_catalog_for_reports(client: Client) -> Catalog:
         version=client.version,
         now=server["now"],
         database_engine=engine,
-        relations=relations | _read_elsewhere(client, relations),
+        relations=relations | read_elsewhere(client, relations),
         detached=read_detached(client) if engine else {},
     )
 

@@ -25,7 +25,7 @@ class KafkaChecks(SourceChecks[KafkaSource]):
     def differences(self, shard: Shard) -> Iterator[Difference]:
         drift = shard.managed(self.source).drift()
         yield from (Difference(what, self.reset_hint) for what in drift.incompatible)
-        for what in filter(None, [*drift.consumer, drift.ttl]):
+        for what in drift.updates:
             yield Difference(what, f"Run `streambuild source update {self.source.name}`.")
 
     def notes(self, shard: Shard) -> Iterator[str]:
