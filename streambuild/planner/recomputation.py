@@ -11,7 +11,6 @@ from streambuild.errors import StreamBuildError
 from streambuild.frozen import frozen
 from streambuild.planner.erasure.records import not_erased
 from streambuild.planner.layout import Layout
-from streambuild.project.source_tables import source_table, time_column
 from streambuild.project.sources import AdoptedSource, FileSource, StreamSource
 from streambuild.sql import landing, merging, names, replay
 from streambuild.sql.column_types import as_stored, base_type
@@ -59,7 +58,7 @@ class Recomputation:
 
     @property
     def starts_at_source(self) -> bool:
-        return self.origin.name == source_table(self.source)
+        return self.origin.name == self.source.relation
 
     @cached_property
     def queries(self) -> list[Repeatability]:
@@ -118,7 +117,7 @@ class Recomputation:
     @cached_property
     def seconds(self) -> str | None:
         """SQL for a row's replay time. None unless each row of the model keeps the time of its source row."""
-        column, storage = time_column(self.source), self.table.definition.storage
+        column, storage = self.source.time_column, self.table.definition.storage
         carried = all(column in table.definition.passed_times for table in _chain(self.layout, self.table))
         if not carried or (storage and storage.collapses) or any(query.aggregates for query in self.queries):
             return None
@@ -273,9 +272,9 @@ def recomputations(
     chain = list(_chain(layout, table))[::-1]
     if shared := next((each for each in chain if layout.pipes_into(each.name)), None):
         raise CannotJudge(f"several models fill {shared.name}")
-    origin = layout.catalog.relations.get(source_table(source))
+    origin = layout.catalog.relations.get(source.relation)
     if origin is None:
-        raise CannotJudge(f"{source_table(source)} is gone")
+        raise CannotJudge(f"{source.relation} is gone")
     if isinstance(source, AdoptedSource) and not origin.engine.endswith("MergeTree"):
         raise CannotJudge(
             f"{origin.name} is a {origin.engine} table, which need not hold what passed through it"

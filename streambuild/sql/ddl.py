@@ -1,9 +1,9 @@
 """Statements that create, change and drop relations in one database."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from streambuild.catalog import Column, Dictionary, Mark, Relation, Schedule, Storage
+from streambuild.frozen import frozen
 from streambuild.sql import names
 from streambuild.sql.column_types import without_low_cardinality
 from streambuild.sql.query import subquery
@@ -42,7 +42,11 @@ def table_body(
     engine: str | None = None,
     comments: Mapping[str, str] | None = None,
 ) -> str:
-    entries = [*(_column(column, storage, comments or {}) for column in columns), *_entries(storage)]
+    if comments or storage.codecs or storage.column_ttls or storage.expressions:
+        entries = [_column(column, storage, comments or {}) for column in columns]
+    else:
+        entries = [f"{identifier(column.name)} {column.type}" for column in columns]
+    entries += _entries(storage)
     return "(\n    " + ",\n    ".join(entries) + f"\n)\nENGINE = {engine_clauses(storage, engine)}"
 
 
@@ -55,8 +59,6 @@ def storage_lines(storage: Storage) -> list[str]:
 
 def _column(column: Column, storage: Storage, comments: Mapping[str, str]) -> str:
     name = column.name
-    if not (comments or storage.codecs or storage.column_ttls or storage.defaults) and storage.takes(name):
-        return f"{identifier(name)} {column.type}"
     clauses = (
         identifier(name),
         column.type,
@@ -114,7 +116,7 @@ def _comment(mark: Mark | None) -> str:
     return f"\nCOMMENT {literal(mark.comment)}" if mark else ""
 
 
-@dataclass(frozen=True)
+@frozen
 class Ddl:
     database: str
     # A Replicated database copies only definitions; its tables need Replicated engines to share rows.

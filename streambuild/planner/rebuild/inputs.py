@@ -22,7 +22,6 @@ from streambuild.planner.operations.snapshots import (
 from streambuild.planner.operations.stalls import LeaveOutStalledBatch
 from streambuild.planner.operations.tallies import CompleteTally, ReadTally
 from streambuild.planner.steps import Split, StepDraft
-from streambuild.project.source_tables import replay_seconds, time_column
 from streambuild.project.sources import StreamSource
 from streambuild.sql import landing, names, replay
 from streambuild.sql.ddl import column_list
@@ -55,7 +54,7 @@ class Inputs:
             if draft.why_inexact(source.name)
             else draft.work("snapshot", str(len(self._inputs))),
             columns=table.columns,
-            seconds=replay_seconds(source) if is_source else landing.column_seconds(time_column(source)),
+            seconds=source.replay_seconds() if is_source else landing.column_seconds(source.time_column),
         )
         split = step.splits.setdefault(source.name, Split())
         if found.snapshot:
@@ -74,7 +73,7 @@ class Inputs:
 
     def read_in_place(self, shadow: Relation, source: StreamSource) -> Input:
         """For a small share of a shadow's rows, which one INSERT can read. That spares linking every part."""
-        seconds = landing.column_seconds(time_column(source))
+        seconds = landing.column_seconds(source.time_column)
         return Input(
             table=shadow.name,
             source=source.name,
@@ -161,7 +160,7 @@ class Inputs:
         split.after_hold.append(
             CompleteTally(
                 input=input,
-                seconds=replay_seconds(source, tally.mode),
+                seconds=source.replay_seconds(tally.mode),
                 insert=Deferred(
                     "rows by hour", lambda rows: f"INSERT INTO {self.ddl.name(table)} VALUES {rows}"
                 ),

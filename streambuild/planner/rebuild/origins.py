@@ -12,7 +12,6 @@ from streambuild.planner.history.sameness import gives_same_rows
 from streambuild.planner.layout import Layout
 from streambuild.planner.rebuild.closure import Closure, Naming
 from streambuild.planner.rebuild.windows import Window, carries_time
-from streambuild.project.source_tables import time_column
 from streambuild.sql.engines import retention_seconds
 from streambuild.sql.query import Query, subquery
 from streambuild.sql.references import parse_query
@@ -49,7 +48,7 @@ def find_origin(
     """`origins` are those of the models before it."""
     graph, layout = closure.draft.graph, closure.draft.layout
     window = windows[model.name]
-    column = time_column(graph.sources[model.source or ""])
+    column = graph.sources[model.source or ""].time_column
     path: list[Query] = []
     name = model.driving or ""
     if window.division and window.division.span is None:
