@@ -27,6 +27,7 @@ from streambuild.sql import names
 from streambuild.sql.secrets import hidden
 from streambuild.warehouse.broker_threads import thread_warnings
 from streambuild.warehouse.client import Client
+from streambuild.warehouse.concurrency import meanwhile
 from streambuild.warehouse.inspect import read_catalog
 from streambuild.warehouse.kafka import login_warnings
 from streambuild.warehouse.plan_checks import run_checks
@@ -179,15 +180,14 @@ class Workspace:
 
     def checked(self, plan: Plan) -> Plan:
         """The plan, once every shard has accepted its SQL."""
+        changed = (self.graph.sources.get(change.name) for change in plan.changes if change.kind == "source")
+        planned = [source for source in changed if isinstance(source, KafkaSource)]
+        consumes = bool(self.graph.sources_of(KafkaSource))
+        shortages = meanwhile(lambda: list(thread_warnings(self.clients, planned)) if consumes else [])
         found = (run_checks(client, checks) for client, checks in zip(self.clients, plan.checks, strict=True))
         if problems := dict.fromkeys(problem for shard in found for problem in shard):
             raise ProjectError(problems)
-        changed = (self.graph.sources.get(change.name) for change in plan.changes if change.kind == "source")
-        planned = [source for source in changed if isinstance(source, KafkaSource)]
-        warnings = list(login_warnings(planned, self.database))
-        if any(isinstance(source, KafkaSource) for source in self.graph.sources.values()):
-            warnings += thread_warnings(self.clients, planned)
-        return replace(plan, warnings=(*plan.warnings, *warnings))
+        return replace(plan, warnings=(*plan.warnings, *login_warnings(planned, self.database), *shortages()))
 
     def carry_out(self, plan: Plan, approval: Approval, run: Run) -> None:
         """Keep `run` to listen to it or to cancel it; make it with `Run(plan.run_id, plan.command)`."""

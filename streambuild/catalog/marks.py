@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, fields
+from dataclasses import fields
 from functools import cached_property
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -59,8 +59,10 @@ class Mark:
 
     @cached_property
     def comment(self) -> str:
-        stored = {key: value for key, value in asdict(self).items() if value is not None}
-        return json.dumps({"streambuild": FORMAT_VERSION, **stored}, separators=(",", ":"))
+        stored = {key: value for key, value in _fields_of(self).items() if value is not None}
+        return json.dumps(
+            {"streambuild": FORMAT_VERSION, **stored}, separators=(",", ":"), default=_fields_of
+        )
 
     def details_as(self, kind: type[D]) -> D:
         """Blank for the mark of another role."""
@@ -86,6 +88,10 @@ def require_readable(version: int, what: str) -> None:
             f"{what} was written by a newer StreamBuild (format {version}; this one reads {FORMAT_VERSION}).",
             "Upgrade StreamBuild. Nothing was changed.",
         )
+
+
+def _fields_of(record: Any) -> dict[str, object]:
+    return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
 def _read_definition(stored: Mapping[str, Any]) -> Definition:

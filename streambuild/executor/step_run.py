@@ -40,7 +40,7 @@ class StepRun:
         self.level_tables: set[str] = set()
         # The live views that the switch leaves in place.
         self.unchanged_views: set[str] = set()
-        # Whether each Kafka source's consumer was running when this step first held it.
+        # Whether each Kafka source's consumer had been at work when this step last held it.
         self.consuming: dict[str, bool] = {}
         # The same step on every shard, this one included.
         self.peers = [self]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from streambuild.catalog import Relation, Storage
 from streambuild.catalog.details import FileDetails
@@ -64,8 +64,8 @@ class Recomputation:
     def queries(self) -> list[Repeatability]:
         found: list[Repeatability] = []
         for table in self.path:
-            inherited = found[-1].unrepeatable if found else ()
-            found.append(Repeatability(parse_query(table.definition.query), inherited))
+            inherited = found[-1].unrepeatable if found else frozenset()
+            found.append(_repeatability(table.definition.query, inherited))
         return found
 
     def select(self, last: Query, *, first_landings: bool) -> str:
@@ -286,6 +286,12 @@ def recomputations(
     ]
     nearest = [Recomputation(layout, source, chain[at], tuple(chain[at + 1 :])) for at in anchors[-1:]]
     return [*nearest, Recomputation(layout, source, origin, tuple(chain))]
+
+
+# A query is on the path of every model below it.
+@lru_cache(maxsize=256)
+def _repeatability(query: str, inherited: frozenset[str]) -> Repeatability:
+    return Repeatability(parse_query(query), inherited)
 
 
 def _chain(layout: Layout, table: Relation) -> Iterator[Relation]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from streambuild.catalog import Column
 from streambuild.sql.lexer import flatten, key_at, nest, tokenize
@@ -45,6 +46,7 @@ def as_stored(select: str, columns: Iterable[Column]) -> str:
     return f"SELECT * REPLACE ({', '.join(casts)}) FROM {subquery(select)}" if casts else select
 
 
+@lru_cache(maxsize=1024)
 def _zoned(type_text: str) -> str:
     if "AggregateFunction" in type_text or "JSON" in type_text:
         return type_text

@@ -12,3 +12,11 @@ def concurrently(call: Callable[[Item], Result], items: Iterable[Item]) -> list[
     """Gives the results in order. After a failure, it starts no more and waits for those that run."""
     with ThreadPoolExecutor(4) as pool:
         return list(pool.map(call, items))
+
+
+def meanwhile(call: Callable[[], Result]) -> Callable[[], Result]:
+    """Starts `call`, and gives a function that waits for its result."""
+    pool = ThreadPoolExecutor(1)
+    running = pool.submit(call)
+    pool.shutdown(wait=False)
+    return running.result

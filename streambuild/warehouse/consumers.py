@@ -11,11 +11,10 @@ from streambuild.warehouse.waiting import wait_until
 _PATIENCE_SECONDS = 1.5
 
 
-def is_consuming(client: Client, source: str, since: float) -> bool:
+def has_worked(client: Client, source: str, since: float) -> bool:
     """Whether it has been at work after `since`, a monotonic time. True if the server will not say."""
-
-    def has_worked() -> bool:
-        elapsed = int((time.monotonic() - since) * 1e6)
+    elapsed = int((time.monotonic() - since) * 1e6)
+    try:
         return bool(
             client.value(f"""
                 SELECT countIf(is_currently_used
@@ -23,12 +22,10 @@ def is_consuming(client: Client, source: str, since: float) -> bool:
                 FROM system.kafka_consumers
                 WHERE database = {literal(client.database)} AND table = {literal(names.kafka(source))}""")
         )
-
-    try:
-        return wait_until(has_worked, _PATIENCE_SECONDS)
     except ServerError:
         return True
 
 
 def is_stopped_by_hand(client: Client, source: str) -> bool:
-    return not is_consuming(client, source, time.monotonic())
+    since = time.monotonic()
+    return not wait_until(lambda: has_worked(client, source, since), _PATIENCE_SECONDS)

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 from streambuild.catalog import WORK_PREFIX, Catalog, Column, Dependent, Mark, Relation
 from streambuild.catalog.details import StreamDetails
@@ -12,6 +12,7 @@ from streambuild.sql.names import RUN_ID, elsewhere, fits, split_elsewhere
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.client import READ_ONLY, Client, Row, ServerError
+from streambuild.warehouse.concurrency import meanwhile
 
 # True for a row of system.tables if StreamBuild made that relation.
 IS_MARKED = """startsWith(comment, '{"streambuild":')"""
@@ -39,12 +40,11 @@ def read_catalog(client: Client, read: Callable[[Client], dict[str, Relation]] |
     engine = next(iter(server["engines"]), None)
     if engine is not None:
         client.enter_database(engine)
-    with ThreadPoolExecutor(1) as pool:
-        reading = pool.submit(read or read_relations, client)
-        facts = _read_limits(client)
-        conditions = _read_conditions(client, client.database)
-        detached = read_detached(client)
-    relations = _with_conditions(client, reading.result(), client.database, conditions)
+    reading = meanwhile(partial(read or read_relations, client))
+    facts = _read_limits(client)
+    conditions = _read_conditions(client, client.database)
+    detached = read_detached(client)
+    relations = _with_conditions(client, reading(), client.database, conditions)
     catalog = Catalog(
         database=client.database,
         version=client.version,
@@ -69,13 +69,15 @@ def read_catalog(client: Client, read: Callable[[Client], dict[str, Relation]] |
 
 def read_inventory(client: Client) -> Catalog:
     """A catalog with only the relations and their marks, which is all that a run needs once it has a plan."""
-    relations = read_relations(client)
+    reading = meanwhile(partial(read_relations, client))
+    detached = read_detached(client)
+    relations = reading()
     return Catalog(
         database=client.database,
         version=client.version,
         now=0,
         relations=relations | read_elsewhere(client, relations),
-        detached=read_detached(client),
+        detached=detached,
     )
 
 

@@ -13,13 +13,16 @@ from streambuild.planner.operations.holds import (
     IfConsuming,
     Release,
 )
-from streambuild.warehouse.consumers import is_consuming
+from streambuild.warehouse.consumers import has_worked
 from streambuild.warehouse.inspect import read_relations
 
 
 @perform.register
 def hold(operation: Hold, run: StepRun) -> None:
     if operation.source not in run.held_since:
+        # A consumer that was resting at the hold before may be at work by now.
+        if run.consuming.get(operation.source) is False:
+            del run.consuming[operation.source]
         perform_all(operation.get_ready, run)
         run.held_since[operation.source] = time.monotonic()
         perform_all(operation.stop, run)
@@ -59,5 +62,5 @@ def await_inserts_before_view(operation: AwaitOlderInserts, run: StepRun) -> Non
 def if_consuming(operation: IfConsuming, run: StepRun) -> None:
     source = operation.source
     if source not in run.consuming:
-        run.consuming[source] = is_consuming(run.client, source, run.session.run.created)
+        run.consuming[source] = has_worked(run.client, source, run.session.run.created)
     perform_all(operation.then if run.consuming[source] else operation.otherwise, run)

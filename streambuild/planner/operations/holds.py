@@ -65,15 +65,15 @@ class AwaitOlderInserts(Operation):
 
 @frozen
 class IfConsuming(Operation):
-    """Chooses by whether a source's consumer has run during this command. The answer lasts for the step."""
+    """Chooses by whether a source's consumer has run during this command. The answer lasts for the hold."""
 
     source: str
     then: tuple[Operation, ...]
     otherwise: tuple[Operation, ...]
 
     def script(self) -> Iterator[str]:
-        yield comment(f"If the consumer of {self.source} is running")
+        yield comment(f"If the consumer of {self.source} has been at work during this command")
         yield from script_of(self.then)
-        yield comment("If it is not, since it may have been stopped by hand")
+        yield comment("If it has not: it is resting, or was stopped by hand")
         yield from script_of(self.otherwise)
         yield comment("In either case")

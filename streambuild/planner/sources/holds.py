@@ -75,7 +75,7 @@ class ConsumerHold(SourceHold):
         return Release(self.source, (self._attach, *start), unless_stalled=is_first)
 
     def _either(self, stopping: Sequence[str], blocking: Sequence[str]) -> tuple[Operation, ...]:
-        """Blocking is slower, but works on older servers and does not start what was stopped by hand."""
+        """Blocking waits out a cycle, but works on older servers and leaves a stopped consumer stopped."""
         otherwise = tuple(map(Statement, blocking))
         if self.version < FIRST_VERSION_WITH_STOP:
             return otherwise
