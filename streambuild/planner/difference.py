@@ -51,6 +51,10 @@ def seal(table: Relation, view: Relation, database: str, version: tuple[int, int
     return "{}.{}:".format(*version) + _seal(table.engine_full, table.columns, view.select, database)
 
 
+def is_sealed_by(built: Definition, version: tuple[int, int]) -> bool:
+    return built.seal.startswith("{}.{}:".format(*version))
+
+
 # The UI asks for every model's seal with each reading.
 @lru_cache(maxsize=8192)
 def _seal(engine: str, columns: tuple[Column, ...], select: str, database: str) -> str:
@@ -93,7 +97,7 @@ def describe_damage(layout: Layout, live: Relation) -> str | None:
         return f"it may have missed rows: the table of {built.source} was altered or lost its relay"
     actual = seal(live, view, layout.catalog.database, layout.catalog.version)
     # Another server version may spell the same definition differently.
-    comparable = actual.partition(":")[0] == built.seal.partition(":")[0]
+    comparable = is_sealed_by(built, layout.catalog.version)
     if (comparable and actual != built.seal) or _names(live.columns) != _names(built.columns):
         return "altered outside StreamBuild"
     return None

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from streambuild.catalog import Catalog
 from streambuild.catalog.details import StreamDetails
+from streambuild.frozen import frozen
 from streambuild.planner.operations.base import comment, script_of
 from streambuild.planner.operations.proofs import Proof
 from streambuild.planner.steps import Step
@@ -84,7 +85,7 @@ class ReplaySummary:
     until: int | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class Check:
     """A statement that changes nothing and that the server must accept before anything is built."""
 
@@ -104,7 +105,7 @@ class Check:
     only_errors: frozenset[str] | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class EarlyProof:
     """A proof that is run as the plan is made. Rows that it finds close the history gate."""
 

@@ -4,6 +4,7 @@ from functools import partial
 
 from streambuild.catalog import Storage
 from streambuild.compiler.graph import Model
+from streambuild.planner.difference import is_sealed_by
 from streambuild.planner.plan import Check
 from streambuild.planner.rebuild.closure import Closure
 from streambuild.planner.rebuild.origins import Origin
@@ -16,6 +17,32 @@ from streambuild.sql.secrets import Reveal, hidden
 
 
 def check_model(closure: Closure, model: Model) -> None:
+    if not _runs_as_it_is(closure, model):
+        _check_query(closure, model)
+    if model.storage:
+        _check_table(closure, model, model.storage)
+    if model.storage and model.is_streaming:
+        _check_cure(closure, model)
+        _warn_of_thinned_references(closure, model)
+
+
+def _runs_as_it_is(closure: Closure, model: Model) -> bool:
+    """Whether this version of the server has made its view already, from the same SQL and the same input."""
+    layout = closure.draft.layout
+    live, parent = layout.live.get(model.name), closure.models.get(model.driving or "")
+    live_parent = layout.live.get(parent.name) if parent else None
+    return bool(
+        live
+        and parent
+        and live_parent
+        and len(model.query.references) == 1
+        and live.definition.fingerprint == model.fingerprint
+        and is_sealed_by(live.definition, layout.catalog.version)
+        and live_parent.definition.columns == parent.columns
+    )
+
+
+def _check_query(closure: Closure, model: Model) -> None:
     draft = closure.draft
 
     def describe(reveal: Reveal) -> str:
@@ -28,11 +55,6 @@ def check_model(closure: Closure, model: Model) -> None:
     draft.checks.append(
         Check(describe(hidden), subject, *place, with_secrets=describe, only_errors=only_errors)
     )
-    if model.storage:
-        _check_table(closure, model, model.storage)
-    if model.storage and model.is_streaming:
-        _check_cure(closure, model)
-        _warn_of_thinned_references(closure, model)
 
 
 def _check_table(closure: Closure, model: Model, storage: Storage) -> None:
