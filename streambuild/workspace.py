@@ -11,6 +11,7 @@ from typing import Self
 from streambuild.catalog import Catalog
 from streambuild.compiler.compile import compile_for_recovery, compile_project
 from streambuild.compiler.graph import Graph
+from streambuild.concurrency import meanwhile
 from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
 from streambuild.executor.apply import apply, recover
 from streambuild.executor.heal import needs_healing
@@ -27,7 +28,6 @@ from streambuild.sql import names
 from streambuild.sql.secrets import hidden
 from streambuild.warehouse.broker_threads import thread_warnings
 from streambuild.warehouse.client import Client
-from streambuild.warehouse.concurrency import meanwhile
 from streambuild.warehouse.inspect import read_catalog
 from streambuild.warehouse.kafka import login_warnings
 from streambuild.warehouse.plan_checks import run_checks

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from streambuild.concurrency import concurrently
 from streambuild.planner.plan import EarlyProof, Plan
 from streambuild.warehouse.client import Client
-from streambuild.warehouse.concurrency import concurrently
 from streambuild.warehouse.proofs import Outcome, Prover
 
 

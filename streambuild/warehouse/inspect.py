@@ -7,12 +7,12 @@ from functools import partial
 
 from streambuild.catalog import WORK_PREFIX, Catalog, Column, Dependent, Mark, Relation
 from streambuild.catalog.details import StreamDetails
+from streambuild.concurrency import meanwhile
 from streambuild.sql import additions, removal
 from streambuild.sql.names import RUN_ID, elsewhere, fits, split_elsewhere
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.client import READ_ONLY, Client, Row, ServerError
-from streambuild.warehouse.concurrency import meanwhile
 
 # True for a row of system.tables if StreamBuild made that relation.
 IS_MARKED = """startsWith(comment, '{"streambuild":')"""

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from streambuild.concurrency import concurrently
 from streambuild.errors import Diagnostic
 from streambuild.planner.plan import Check
 from streambuild.warehouse.blame import blame
 from streambuild.warehouse.client import Client, ServerError
-from streambuild.warehouse.concurrency import concurrently
 from streambuild.warehouse.syntax import place_syntax_error
 
 # A read-only user may plan. Checks that the server refuses to run are skipped, and the build makes them.

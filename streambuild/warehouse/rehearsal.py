@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from streambuild.catalog import Mark
 from streambuild.catalog.details import FeedDetails
+from streambuild.concurrency import concurrently
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal
 from streambuild.sql.stand_ins import with_stand_ins
 from streambuild.warehouse.client import Client, ServerError, Settings
-from streambuild.warehouse.concurrency import concurrently
 from streambuild.warehouse.inspect import IS_MARKED
 
 # Computes every column of every row. Without the limit, the server may apply a later view's filter first.

@@ -11,6 +11,7 @@ from streambuild.checks.shards import Health, Shard, health_of, reach_shards
 from streambuild.checks.status.models import ModelStatus, model_statuses
 from streambuild.checks.status.sinks import SinkStatus, sink_statuses
 from streambuild.checks.status.sources import SourceStatus, source_status
+from streambuild.concurrency import meanwhile
 from streambuild.warehouse.broker_threads import read_thread_shortage
 from streambuild.warehouse.client import ServerError
 from streambuild.workspace import Workspace
@@ -48,10 +49,12 @@ def read_status(workspace: Workspace) -> Status:
     """Reads the state of every source and model. Raises only if no shard answers."""
     graph = workspace.graph
     shards, problems = reach_shards(workspace)
+    workspace.hide_passwords()
+    reading = meanwhile(lambda: (tuple(sink_statuses(workspace, shards)), _thread_shortages(shards)))
     sources, unreadable = read_sources(workspace, shards)
     models = tuple(model_statuses(shards, sources))
-    sinks = tuple(sink_statuses(workspace, shards))
-    problems += [*unreadable, *_leftovers(shards), *_thread_shortages(shards)]
+    sinks, shortages = reading()
+    problems += [*unreadable, *_leftovers(shards), *shortages]
     if graph.errors:
         problems.append(NOT_COMPILED)
     parts: list[SourceStatus | ModelStatus | SinkStatus] = [*sources, *models, *sinks]

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping
 
+from streambuild.concurrency import concurrently
 from streambuild.errors import Diagnostic, Refused
 from streambuild.executor.operations.base import perform
 from streambuild.executor.step_run import StepRun
 from streambuild.planner.operations.proofs import Proof, Prove, Recount
 from streambuild.planner.plan import KEEP_OR_LOSE
 from streambuild.sql.quoting import literal
-from streambuild.warehouse.concurrency import concurrently
 from streambuild.warehouse.proofs import Prover
 
 

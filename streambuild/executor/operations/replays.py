@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 from functools import partial
 
+from streambuild.concurrency import concurrently
 from streambuild.errors import Diagnostic, ProjectError, StreamBuildError
 from streambuild.executor.chunks import Chunk
 from streambuild.executor.operations.base import perform, perform_all
@@ -11,7 +12,6 @@ from streambuild.executor.step_run import StepRun
 from streambuild.planner.operations.replays import CatchUp, Drain, Fill, Replay, Spool
 from streambuild.sql.query import subquery
 from streambuild.warehouse.client import Settings
-from streambuild.warehouse.concurrency import concurrently
 from streambuild.warehouse.inherited import WHOLE_RESULTS
 
 # Few enough rows to add within the last hold.

@@ -9,6 +9,7 @@ from starlette.responses import Response
 from streambuild.browsing.states import model_states
 from streambuild.checks.status.sinks import read_sink_statuses
 from streambuild.compiler.graph import Graph
+from streambuild.concurrency import meanwhile
 from streambuild.errors import StreamBuildError
 from streambuild.server.graph_layout import NODE_HEIGHT, draw_models, draw_pipelines
 from streambuild.server.visit import Visit, find, url
@@ -41,9 +42,10 @@ def page(visit: Visit) -> Response:
 def panel(visit: Visit) -> Response:
     """The page's drawing again, now showing which models and sinks are not simply live."""
     try:
-        marks, is_offline = {name: state.word for name, state in model_states(visit.workspace).items()}, False
-        if visit.graph.sinks:
-            marks |= {name: sink.standing for name, sink in read_sink_statuses(visit.workspace).items()}
+        workspace = visit.workspace
+        sinks = meanwhile(lambda: read_sink_statuses(workspace) if visit.graph.sinks else {})
+        marks, is_offline = {name: state.word for name, state in model_states(workspace).items()}, False
+        marks |= {name: sink.standing for name, sink in sinks().items()}
     except StreamBuildError:
         marks, is_offline = {}, True
     return visit.render("panels/graph.html", **_drawn(visit, marks) | {"is_offline": is_offline})

@@ -12,6 +12,7 @@ from streambuild.catalog.problems import Problem
 from streambuild.checks.status.models import ModelStatus
 from streambuild.checks.status.report import Status
 from streambuild.checks.status.sinks import SinkStatus
+from streambuild.concurrency import meanwhile
 from streambuild.deployments.inventory import DeploymentSummary, list_deployments
 from streambuild.errors import StreamBuildError
 from streambuild.server.pages.quality import audit_verdicts
@@ -50,14 +51,15 @@ def page(visit: Visit) -> Response:
 
 
 def panel(visit: Visit) -> Response:
-    status = visit.workspace.status()
+    workspace = visit.workspace
+    read_logs = meanwhile(lambda: (list(_failed_checks(visit)), list_runs(workspace)))
+    status = workspace.status()
     runs: list[RunSummary] = []
     concerns = [*_faults(status), *_failed_duties(visit), *_unbuilt_work(status)]
     # If a shard is down, these may fail, and `status` has already reported it.
     try:
-        concerns += _failed_checks(visit)
-        runs = list_runs(visit.workspace)
-        concerns += _waiting(runs, list_deployments(visit.workspace))
+        failed_checks, runs = read_logs()
+        concerns += [*failed_checks, *_waiting(runs, list_deployments(workspace))]
     except StreamBuildError:
         if not status.problems:
             raise
