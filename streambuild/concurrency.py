@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+AT_ONCE = 4
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
 def concurrently(call: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """Gives the results in order. After a failure, it starts no more and waits for those that run."""
-    with ThreadPoolExecutor(4) as pool:
+    """Gives the results in order. It raises the first failure, once no call is running any more."""
+    with ThreadPoolExecutor(AT_ONCE) as pool:
         return list(pool.map(call, items))
 
 

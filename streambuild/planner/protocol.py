@@ -29,7 +29,7 @@ def write_protocol(
     # 1. Make the new tables, and the scaffolding around them, beside the live ones.
     if step.switch:
         yield Statement(
-            ddl.create_table(journal, [Column("body", "String")], _JOURNAL_STORAGE), batch="tables"
+            ddl.create_table(journal, [Column("body", "String")], _JOURNAL_STORAGE), parallel_group="tables"
         )
     yield from step.prepare
 

@@ -37,8 +37,9 @@ class Prover:
         self._held = self._measure(proof.held)
 
     @property
-    def is_measured(self) -> bool:
-        return self._held is not None
+    def has_failed(self) -> bool:
+        """Whether the server refused any of its queries so far."""
+        return bool(self._failure)
 
     def by_successor(self) -> Outcome | None:
         """The cheap way. None if it settles nothing."""

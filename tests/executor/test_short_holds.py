@@ -94,7 +94,7 @@ def test_the_requests_of_the_last_hold_do_not_grow_with_the_models(built, monkey
 
 
 @pytest.mark.slow
-def test_an_error_in_a_batch_names_its_model(built):
+def test_an_error_among_joined_statements_names_its_model(built):
     built.model("copy", 'SELECT id::UInt64 AS id FROM __ref("parsed") WHERE id NOT IN banned', BY_ID)
     built.execute("CREATE TABLE banned (id UInt64) ENGINE = Memory")
     with before("CREATE TABLE", lambda: built.execute("DROP TABLE banned SYNC")):
@@ -103,13 +103,15 @@ def test_an_error_in_a_batch_names_its_model(built):
 
 
 @pytest.mark.slow
-def test_a_row_that_a_child_would_leave_out_is_still_tried_on_its_parent(built):
+@pytest.mark.parametrize("condition", ["id != 105", pytest.param("0", marks=pytest.mark.also_on_older)])
+def test_a_row_that_a_child_would_leave_out_is_still_tried_on_its_parent(built, condition):
     fragile = (
         "SELECT id::UInt64 AS id, throwIf(id = 105, 'not that one')::UInt8 AS bad FROM __source('events')"
     )
     built.model("fragile", fragile, BY_ID)
-    built.model("picky", 'SELECT id::UInt64 AS id FROM __ref("fragile") WHERE id != 105', BY_ID)
+    built.model("picky", f'SELECT id::UInt64 AS id FROM __ref("fragile") WHERE {condition}', BY_ID)
     built.build()
     with before("EXCHANGE", lambda: built.send(10)):
-        assert "`fragile` lacks rows" in built.build(code=1)
+        output = built.build(code=1)
+    assert "`fragile` lacks rows" in output and "`parsed`" not in output
     built.assert_exact()

@@ -74,7 +74,7 @@ def _run(words, marks, sent, log, environment):
         # Checks change nothing, and the heartbeat's thread keeps its own time.
         is_check = sql.startswith(("DESCRIBE", "EXPLAIN", "CREATE TEMPORARY"))
         if marks and not is_check and not threading.current_thread().name.endswith("(keep)"):
-            # A batch may end anywhere if the server dies. Statements that must go as one have settings.
+            # Joined statements may end anywhere if the server dies. Those that go as one have settings.
             parts = [sql] if "max_threads" in str(arguments[:1]) else sql.split(in_parallel(["", ""]))
             for place, part in enumerate(parts):
                 number = next(numbers)

@@ -10,6 +10,7 @@ from streambuild.checks.compile_check.empty_build import EmptyBuild, NeedsTarget
 from streambuild.checks.source_kinds import checks_of
 from streambuild.checks.throwaway import throwaway_sandbox
 from streambuild.compiler.graph import Audit, Graph, Model
+from streambuild.concurrency import AT_ONCE
 from streambuild.errors import Diagnostic, StreamBuildError
 from streambuild.planner.layout import Layout
 from streambuild.project.sources import Source
@@ -54,7 +55,7 @@ class _Checker:
         # A missing comma hides a column, so the readers of such a model cannot be judged.
         self.unknown |= {name: f"`{name}`, which it reads, has a syntax error" for name in misparsed}
         models = {name: model for name, model in self.graph.models.items() if name not in misparsed}
-        with ThreadPoolExecutor(4) as pool:
+        with ThreadPoolExecutor(AT_ONCE) as pool:
             found = [list(misparsed.values()), *pool.map(self._create_source, self.graph.sources.values())]
             # Each model declares its columns, so a mistake in one hides none in its readers.
             found += pool.map(self._create_table, models.values())

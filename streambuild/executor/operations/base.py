@@ -1,4 +1,4 @@
-"""Finds the function that runs an operation, and sends statements, singly or in batches."""
+"""Finds the function that runs an operation, and sends statements, singly or together."""
 
 from collections.abc import Iterable, Sequence
 from functools import singledispatch
@@ -8,9 +8,9 @@ from streambuild.planner.operations.base import Operation, Statement
 from streambuild.sql.ddl import in_parallel
 from streambuild.warehouse.client import ServerError
 
-FIRST_VERSION_WITH_BATCHES = (25, 8)
+FIRST_VERSION_WITH_PARALLEL = (25, 8)
 # Well within the default `max_query_size`, which a user may not be allowed to raise.
-_BATCH_CHARACTERS = 100_000
+_MOST_CHARACTERS = 100_000
 
 
 @singledispatch
@@ -19,19 +19,21 @@ def perform(operation: Operation, run: StepRun) -> None:
 
 
 def perform_all(operations: Iterable[Operation], run: StepRun) -> None:
-    can_batch = run.client.version >= FIRST_VERSION_WITH_BATCHES and not run.client.replica_cluster
+    can_join = run.client.version >= FIRST_VERSION_WITH_PARALLEL and not run.client.replica_cluster
     waiting: list[Statement] = []
     for operation in operations:
-        batched = operation if can_batch and isinstance(operation, Statement) and operation.batch else None
-        if waiting and not (batched and _fits(batched, waiting)):
-            _send_batch(waiting, run)
+        joinable = (
+            operation if can_join and isinstance(operation, Statement) and operation.parallel_group else None
+        )
+        if waiting and not (joinable and _fits(joinable, waiting)):
+            _send_together(waiting, run)
             waiting = []
-        if batched:
-            waiting.append(batched)
+        if joinable:
+            waiting.append(joinable)
         else:
             perform(operation, run)
     if waiting:
-        _send_batch(waiting, run)
+        _send_together(waiting, run)
 
 
 @perform.register
@@ -44,12 +46,12 @@ def send(statement: Statement, run: StepRun) -> None:
             run.session.execute(sql, statement.settings, slow=statement.slow)
 
 
-def _fits(statement: Statement, batch: Sequence[Statement]) -> bool:
-    length = sum(len(each.sql) for each in (*batch, statement))
-    return statement.batch == batch[0].batch and length <= _BATCH_CHARACTERS
+def _fits(statement: Statement, waiting: Sequence[Statement]) -> bool:
+    length = sum(len(each.sql) for each in (*waiting, statement))
+    return statement.parallel_group == waiting[0].parallel_group and length <= _MOST_CHARACTERS
 
 
-def _send_batch(statements: Sequence[Statement], run: StepRun) -> None:
+def _send_together(statements: Sequence[Statement], run: StepRun) -> None:
     try:
         run.session.execute(in_parallel(statement.sql for statement in statements))
     except ServerError:

@@ -35,7 +35,7 @@ def record_definitions(operation: RecordDefinitions, run: StepRun) -> None:
             )
             definition = replace(definition, kept=replace(kept, current=current))
         comment = literal(replace(shadow.mark, definition=definition).comment)
-        records.append(Statement(shadow.record.write(comment), batch="marks"))
+        records.append(Statement(shadow.record.write(comment), parallel_group="marks"))
     perform_all(records, run)
 
 

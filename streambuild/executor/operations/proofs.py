@@ -23,12 +23,14 @@ def prove(operation: Prove, run: StepRun) -> None:
 
     # A query that failed beside others, for want of memory or a slot, may pass alone.
     provers = [
-        prover if prover.is_measured else measure(prover.proof)
+        measure(prover.proof) if prover.has_failed else prover
         for prover in concurrently(measure, operation.proofs)
     ]
     catch_up()
     losses = {}
     for prover, settled in zip(provers, concurrently(Prover.by_successor, provers), strict=True):
+        if prover.has_failed:
+            settled = prover.by_successor()
         outcome, table = settled or prover.by_recomputation(catch_up), prover.proof.table
         if outcome.loss:
             losses[table] = outcome.loss

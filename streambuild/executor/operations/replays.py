@@ -19,7 +19,8 @@ _CAUGHT_UP = 10_000
 _MOST_ROUNDS = 20
 # After so many rounds with no smaller backlog, more would only let it grow.
 _PATIENT_ROUNDS = 3
-_SHORT_ROUND_SECONDS = 0.25
+# Before the last hold, a round that took longer than this is followed by another, up to so many.
+_SHORT_ROUND_SECONDS, _ROUNDS_TO_EMPTY = 0.25, 3
 _THREADED: Settings = {"max_insert_threads": 4, "parallel_view_processing": 1}
 _IN_ORDER: Settings = {"max_threads": 1, "max_insert_threads": 1}
 
@@ -56,7 +57,7 @@ def catch_up(operation: CatchUp, run: StepRun) -> None:
         perform_all((spool.empty for spool in waiting), run)
         if backlogs[-1] < _CAUGHT_UP:
             is_slow = backlogs[-1] and time.monotonic() - started > _SHORT_ROUND_SECONDS
-            if not (operation.is_last and is_slow and len(backlogs) < _PATIENT_ROUNDS):
+            if not (operation.is_last and is_slow and len(backlogs) < _ROUNDS_TO_EMPTY):
                 return
         elif len(backlogs) == _MOST_ROUNDS or _is_not_gaining(backlogs):
             break

@@ -14,7 +14,7 @@ _HEAD = r" TO (.*?) (?:AS \(?(?:SELECT|WITH) |COMMENT ')"
 @perform.register
 def find_unchanged_views(operation: FindUnchangedViews, run: StepRun) -> None:
     here = f"system.tables WHERE database = {literal(run.ddl.database)}"
-    names = [name for view in operation.views for name in (view.name, view.wanted)]
+    names = [name for view in operation.views for name in (view.name, view.shadow_view)]
     rows = run.client.rows(f"""
         SELECT name, concat(extract(create_table_query, {literal(_HEAD)}), ' AS ', as_select) AS text
         FROM {here} AND has({literal(names)}, name)""")
@@ -28,7 +28,7 @@ def find_unchanged_views(operation: FindUnchangedViews, run: StepRun) -> None:
     }
     for view in operation.views:
         wanted = re.sub(
-            r"\w+", lambda word: operation.live_names.get(word[0], word[0]), texts.get(view.wanted, "")
+            r"\w+", lambda word: operation.live_names.get(word[0], word[0]), texts.get(view.shadow_view, "")
         )
         is_readable = not wanted.startswith(" AS ") and "[HIDDEN]" not in wanted
         if is_readable and texts.get(view.name) == wanted and view.name in attached.get(view.input, ()):

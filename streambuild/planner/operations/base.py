@@ -8,7 +8,7 @@ from streambuild.frozen import frozen
 from streambuild.sql.ddl import in_parallel
 from streambuild.sql.secrets import Reveal, hidden
 
-Batch: TypeAlias = Literal["tables", "views", "marks", "drops", "swaps"]
+ParallelGroup: TypeAlias = Literal["tables", "views", "marks", "drops", "swaps"]
 
 
 class Operation(ABC):
@@ -34,7 +34,7 @@ class Statement(Operation):
     with_next: bool = False
     settings: Mapping[str, int] | None = None
     # Neighbours with the same value here need no order among them, and may be sent in one request.
-    batch: Batch | None = None
+    parallel_group: ParallelGroup | None = None
     # In a switch: it drops or creates this view, and is left out if the view turns out to be unchanged.
     renews: str | None = None
 

@@ -65,7 +65,7 @@ class AwaitOlderInserts(Operation):
 
 @frozen
 class IfConsuming(Operation):
-    """Chooses by whether a source's consumer has run during this command. The answer lasts for the hold."""
+    """Chooses by whether a source's consumer has run during this command. Each hold asks until it has."""
 
     source: str
     then: tuple[Operation, ...]

@@ -58,7 +58,7 @@ class Spool:
     # A hold can stop the tap, so that the spool gets emptied before the switch.
     is_exact: bool
     fills: tuple[Fill, ...] = ()
-    # No fill reads or writes a table that another writes.
+    # No two fills write one table, and none has a join, which needs its memory however few the rows.
     in_any_order: bool = False
     # While the tap runs, rows are first moved to this table, which is emptied afterwards. None on replicas.
     batch: str | None

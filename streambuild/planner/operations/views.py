@@ -15,7 +15,7 @@ class LiveView:
     # The table that it must be attached to.
     input: str
     # The view of the model's shadow, which the server has made from the SQL that is wanted.
-    wanted: str
+    shadow_view: str
 
 
 @frozen

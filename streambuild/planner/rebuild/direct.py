@@ -17,7 +17,7 @@ from streambuild.planner.rebuild.moves import leave_deployments
 from streambuild.planner.rebuild.scope import Scope
 from streambuild.planner.rebuild.shadows import Rebuild
 from streambuild.planner.rebuild.shared_tables import create_pipes, drop_pipes
-from streambuild.planner.rebuild.views import look_for_unchanged_views
+from streambuild.planner.rebuild.views import plan_comparing_views
 from streambuild.planner.refreshes import reload_readers
 from streambuild.planner.sources.lookups import swap_in_sources
 from streambuild.planner.upkeep.removal import drop_models, dropped, fronts_of, lost_with
@@ -56,9 +56,9 @@ def plan_direct(rebuild: Rebuild, scope: Scope, prune: bool) -> None:
     check_dependents(draft, {model.relation: model.columns for model in models}, feeds | refreshes, untyped)
 
     old_views = {view.name for view in stopped} | (feeds & draft.catalog.relations.keys()) | refreshes
-    may_stay = look_for_unchanged_views(closure, step)
+    may_stay = plan_comparing_views(closure, step)
     step.switch += [
-        replace(draft.drop_view(name), batch="drops", renews=name if name in may_stay else None)
+        replace(draft.drop_view(name), parallel_group="drops", renews=name if name in may_stay else None)
         for name in sorted(old_views)
     ]
     step.switch += drop_pipes(closure)

@@ -66,7 +66,7 @@ class Fills:
                 assert isinstance(source, StreamSource)
                 self._fill_from_stream(model, source, model.name in ordered)
         connect_shadows(self.closure, self.step, self.inputs)
-        if not any(model.into or self._joins_a_shadow(model) for model in streaming):
+        if not any(model.into or len(model.query.references) > 1 for model in streaming):
             spools = self.step.spools
             spools |= {name: replace(spool, in_any_order=True) for name, spool in spools.items()}
         self.inputs.look_for_stalls()
@@ -77,14 +77,11 @@ class Fills:
         return (
             parent is None
             # A reference filled in the same cascade would be joined before it is complete.
-            or self._joins_a_shadow(model)
+            or any(read.ref_type and read.name in self.closure.models for read in model.query.references)
             or not self.closure.keeping.isdisjoint((model.name, parent.name))
             or self.windows[model.name] != self.windows[parent.name]
             or model.replay_settings != parent.replay_settings
         )
-
-    def _joins_a_shadow(self, model: Model) -> bool:
-        return any(read.ref_type and read.name in self.closure.models for read in model.query.references)
 
     def _fill_whole(self, model: Model) -> None:
         """It may read other shards, and their models may read it."""
@@ -223,7 +220,7 @@ class Fills:
         if driving not in self._empty_inputs:
             self._empty_inputs.add(driving)
             create = self.ddl.create_table(table, self.closure.columns(driving), Storage("Null"))
-            self.step.prepare.append(Statement(create, batch="tables"))
+            self.step.prepare.append(Statement(create, parallel_group="tables"))
         self.step.prepare.append(self._shadow_view(model, self.ddl.name(table)))
 
     def _shadow_view(self, model: Model, driving: str | None = None) -> Statement:
@@ -231,7 +228,7 @@ class Fills:
         return Statement(
             self.ddl.create_feed(self._view(model), self.closure.shadow(model.name), select),
             file=model.file,
-            batch="views",
+            parallel_group="views",
         )
 
     def _view(self, model: Model) -> str:

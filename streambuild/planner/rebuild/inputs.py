@@ -60,7 +60,7 @@ class Inputs:
         if found.snapshot:
             self._refuse_patches(table)
             create = self.ddl.create_snapshot(found.snapshot, table)
-            step.prepare.append(Statement(create, batch=None if kind == "shadow" else "tables"))
+            step.prepare.append(Statement(create, parallel_group=None if kind == "shadow" else "tables"))
             snapshot = Snapshot(found, self.attach(table.name, found.snapshot))
             (step.fill if kind == "shadow" else split.in_hold).append(snapshot)
             step.snapshotted += [table.name] * (table.name in draft.catalog.relations)
@@ -177,7 +177,9 @@ class Inputs:
         # Parts cannot be moved safely while another replica may still be sending them.
         can_move = draft.catalog.replicas == 1 and not draft.catalog.cloud
         for name in [spool, batch] if can_move else [spool]:
-            step.prepare.append(Statement(ddl.create_table(name, columns, Storage()), batch="tables"))
+            step.prepare.append(
+                Statement(ddl.create_table(name, columns, Storage()), parallel_group="tables")
+            )
         step.spools[spool] = Spool(
             table=spool,
             tap=view,

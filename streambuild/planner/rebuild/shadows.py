@@ -13,7 +13,7 @@ from streambuild.planner.history.costs import check_kept_rows
 from streambuild.planner.history.outline import Outline
 from streambuild.planner.history.records import with_kept_rows
 from streambuild.planner.operations.audits import AuditQuery
-from streambuild.planner.operations.base import Batch, Deferred, Statement
+from streambuild.planner.operations.base import Deferred, ParallelGroup, Statement
 from streambuild.planner.operations.definitions import Shadow
 from streambuild.planner.operations.switches import Meet
 from streambuild.planner.plan import Action, Change
@@ -101,7 +101,7 @@ class Rebuild:
         else:
             create = self.ddl.create_view(shadow, closure.render(model.query, closure.during))
         self.step.prepare.append(
-            Statement(create, file=model.file, batch="tables" if model.storage else None)
+            Statement(create, file=model.file, parallel_group="tables" if model.storage else None)
         )
 
     def switch(self, reconnected: Sequence[Model] = (), may_stay: Collection[str] = ()) -> None:
@@ -111,7 +111,9 @@ class Rebuild:
         """
         closure, draft, switch = self.closure, self.draft, self.step.switch
         switch += [
-            replace(draft.swap_in(closure.shadow(model.name), closure.final(model.name)), batch="swaps")
+            replace(
+                draft.swap_in(closure.shadow(model.name), closure.final(model.name)), parallel_group="swaps"
+            )
             for model in closure.tables
         ]
         for model in closure.models.values():
@@ -144,8 +146,10 @@ class Rebuild:
             map(self._feed_of, self.draft.graph.scheduled_inputs(model)) if model.schedule else (),
         )
         needs_order = not model.is_streaming or self.draft.why_inexact(model.source or "")
-        batch: Batch | None = None if needs_order else "views"
-        return Statement(create, file=model.file, batch=batch, renews=name if name in may_stay else None)
+        group: ParallelGroup | None = None if needs_order else "views"
+        return Statement(
+            create, file=model.file, parallel_group=group, renews=name if name in may_stay else None
+        )
 
     def _feed_of(self, name: str) -> str:
         is_built = name in self.closure.models

@@ -7,7 +7,7 @@ from streambuild.planner.steps import StepDraft
 from streambuild.sql import names
 
 
-def look_for_unchanged_views(closure: Closure, step: StepDraft) -> set[str]:
+def plan_comparing_views(closure: Closure, step: StepDraft) -> set[str]:
     """Gives the names of the views that the run compares. Call it once the holds are planned."""
     draft, views = closure.draft, []
     if draft.catalog.database_engine != "Atomic" or draft.catalog.cloud:
