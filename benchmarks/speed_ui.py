@@ -134,7 +134,8 @@ def running_ui(program: Path, root: Path, client: Client) -> Iterator[tuple[int,
     """Gives its process ID and its address, once it serves."""
     inherited = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     command = [program, "dev", "--ui-port", "0", "--sandbox", "--database", client.database]
-    with subprocess.Popen(command, cwd=root, env=inherited, stdout=subprocess.PIPE, text=True) as ui:
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, cwd=root, env=inherited, text=True, **output) as ui:
         try:
             found = (re.search(r"http://\S+", line) for line in ui.stdout or ())
             site = next(filter(None, found))[0]
