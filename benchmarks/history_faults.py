@@ -3,6 +3,7 @@
 from itertools import count
 
 from tests.harness.project import SUMMING, TOTALS
+from tests.harness.waiting import wait_until
 
 PARSED = "pipelines/pl__main/parsed.sql"
 _numbers = count()
@@ -39,3 +40,6 @@ def lose_the_source(project):
     """From here on, only the tables have the rows."""
     project.assert_exact()
     project.execute(f"TRUNCATE TABLE {'incoming' if project.adopted else 'raw__events'}")
+    # `restate` reaches back a second, and would be refused if that were before the loss.
+    lost_at = project.value("SELECT toUnixTimestamp(now())")
+    wait_until(lambda: project.value("SELECT toUnixTimestamp(now())") > lost_at + 1)

@@ -105,7 +105,7 @@ def test_another_pipeline_on_the_source_stays_exact_and_keeps_its_tables(project
     project.assert_exact()
     project.assert_exact("tbl__copy", "tbl__copy_totals")
     changed = {name for name, uuid in project.tables().items() if before[name] != uuid}
-    assert changed == {"tbl__parsed", "tbl__totals", "mv__parsed", "mv__totals", "view__report"}
+    assert changed == {"tbl__parsed", "tbl__totals", "view__report"}
 
 
 @pytest.mark.long
