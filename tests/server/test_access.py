@@ -165,6 +165,10 @@ def test_what_an_error_quotes_is_hidden():
             "Shard 2: `m` throws: ada is odd. (INCORRECT_DATA)",
             "Shard 2: `m` throws: [value hidden] (INCORRECT_DATA)",
         ),
+        (
+            "Stalled: m throws: ada is no number (CANNOT_PARSE_TEXT)",
+            "Stalled: m throws: [value hidden] (CANNOT_PARSE_TEXT)",
+        ),
         (f"It failed: JSON object here: {'ada ' * 150}...", "It failed: [value hidden]..."),
         ("It failed: Out of memory. (MEMORY_LIMIT_EXCEEDED)",) * 2,
         ("The broker says: no.",) * 2,
