@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 _HIDDEN = "[value hidden]"
 # From the end of StreamBuild's own words to the error's name, or to where a long error was cut.
 _SERVER_ERROR = re.compile(
-    r"(?:(?<=: )(?<!\d: )(?<!Stalled: )|\b(?=(?:Cannot|Invalid|Illegal|Incorrect|Unexpected|Unknown element|Value) ))"
+    r"(?:(?<=: )(?<!\d: )(?<!Stalled: )"
+    r"|\b(?=(?:Cannot|Invalid|Illegal|Incorrect|Unexpected|Unknown element|Value) ))"
     r"(?:.+?(?= \((?P<name>[A-Z][A-Z0-9_]{4,})\)(?:\s|$))|[^\n]{400,}?(?=\.\.\.(?:\s|$)))",
     re.DOTALL,
 )

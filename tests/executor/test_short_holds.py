@@ -42,6 +42,10 @@ def test_a_view_that_was_broken_by_hand_is_made_again(built):
     query = f"SELECT key, 0::UInt64 AS events, amount AS total FROM {built.database}.tbl__parsed"
     built.execute(f"ALTER TABLE mv__totals MODIFY QUERY {query}")
     assert renewed_by_a_build(built) == ["mv__totals"]
+
+
+@pytest.mark.slow
+def test_a_view_that_runs_with_other_rights_is_made_again(built):
     built.outdate_view()
     assert renewed_by_a_build(built) == ["mv__parsed"]
 

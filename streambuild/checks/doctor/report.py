@@ -155,7 +155,8 @@ def _past_stalls(shard: Shard) -> Iterator[Finding]:
             for table in layout.live.values()
             if table.definition.source == stall.source
             and (feed := layout.feeds.get(table.name))
-            and feed.name in stall.witnesses
+            # A rebuild always replaces the table, but may leave the view in place.
+            and {table.name, feed.name} <= stall.witnesses
         ]
         if doubtful:
             message = (
