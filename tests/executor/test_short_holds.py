@@ -1,6 +1,8 @@
 """The last hold does little: unchanged views stay, and what is left goes in a few requests."""
 
+import re
 import signal
+import threading
 
 import pytest
 
@@ -10,6 +12,7 @@ from tests.harness.kills import Doomed
 from tests.harness.project import SUMMING, TOTALS
 
 BY_ID = 'order_by ["id"]'
+UNCOUNTED = re.compile(r"_streambuild_lock|system.processes|^SELECT 1$")
 VIEWS = ("mv__parsed", "mv__totals")
 
 
@@ -76,19 +79,23 @@ def test_the_requests_of_the_last_hold_do_not_grow_with_the_models(built, monkey
         built.build()
         for path in (built.root / "pipelines/pl__main").glob("totals*.sql"):
             path.write_text(path.read_text().replace("(amount", "(amount + 0"))
-        sent = []
+        sent, builder = [], threading.current_thread()
 
         def noting(send):
-            return lambda client, sql, *more, **named: sent.append(sql) or send(client, sql, *more, **named)
+            def note_then_send(client, sql, *more, **named):
+                # Other threads, the lock and the barriers keep their own time.
+                if threading.current_thread() is builder and not UNCOUNTED.search(sql):
+                    sent.append(sql.split()[0])
+                return send(client, sql, *more, **named)
+
+            return note_then_send
 
         with monkeypatch.context() as patch:
             patch.setattr(Client, "raw", noting(Client.raw))
             patch.setattr(Client, "execute", noting(Client.execute))
             built.build()
-        # The lock's heartbeat and the barriers keep their own time.
-        sent = [sql for sql in sent if "_streambuild_lock" not in sql and "system.processes" not in sql]
-        start, end = (max(n for n, sql in enumerate(sent) if sql.startswith(w)) for w in ("DETACH", "ATTACH"))
-        return end - start
+        start, end = (max(n for n, word in enumerate(sent) if word == w) for w in ("DETACH", "ATTACH"))
+        return sent[start:end]
 
     few = requests_in_the_last_hold()
     for number in range(4):

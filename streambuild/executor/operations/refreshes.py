@@ -21,9 +21,15 @@ def refresh(operation: Refresh, run: StepRun) -> None:
 @perform.register
 def stop_refreshes(operation: StopRefreshes, run: StepRun) -> None:
     perform(operation.note, run)
-    _await_rest(run, operation.view)
-    if (state := read_refreshes(run.client).get(operation.view)) and state.next and not state.stopped:
-        run.due[operation.view] = state.next
+
+    # One reading for both, since a refresh that has just begun shows no next time.
+    def rests_and_is_noted() -> bool:
+        state = read_refreshes(run.client).get(operation.view)
+        if state and state.next and not (state.running or state.stopped):
+            run.due[operation.view] = state.next
+        return not (state and state.running)
+
+    run.session.wait_until(rests_and_is_noted)
     perform(operation.stop, run)
     _await_rest(run, operation.view)
 
