@@ -5,6 +5,7 @@ import pytest
 from tests.harness.kills import Doomed
 from tests.harness.project import Project
 from tests.harness.traffic import traffic
+from tests.harness.waiting import wait_until
 from tests.sinks.outlets import (
     add_column,
     declare,
@@ -81,6 +82,25 @@ def test_only_the_published_deployment_sends(project):
     assert [row["id"] for row in rows] == list(range(20, project.sent))
     assert "doubled" not in rows[0] | rows[-1]
     assert {key for key, _ in messages(project)} == {str(key).encode() for key in range(7)}
+
+
+@pytest.mark.parametrize("virtual", [False, True])
+def test_a_new_sink_gets_the_rows_of_a_batch_that_began_before_it(project, virtual):
+    """A consumer picks its views as it starts a batch. The traffic keeps that batch open."""
+    project.with_stream(virtual=virtual).kafka_source(settings={"kafka_flush_interval_ms": 4000})
+    declare(project, *[kafka_sink(project)] * virtual)
+    staged = project.json("build", APPROVE)["plan"]["deployment_id"]
+    declare(project, kafka_sink(project))
+    connect = ["deployment", "promote", staged, "--force"] if virtual else ["build", "--changed"]
+    with traffic(project, reads=()):
+        wait_until(lambda: project.value("SELECT count() FROM raw__events"))
+        project.run(*connect, APPROVE)
+        project.send(10)
+        since = project.sent - 10
+    project.assert_exact()
+    drained(project)
+    sent = sent_ids(project)
+    assert sent[since - project.sent :] == list(range(since, project.sent))
 
 
 @pytest.mark.long

@@ -71,8 +71,9 @@ def move_capture(
             draft.mark("sink", sink.name, details),
         )
         statements.append(Statement(create))
-    if sink.table and sink.table.built:
-        draft.hold(step, [sink.table.built.source, target.source if target else None])
+    # A first capture needs the hold too: a consumer would pass it by until its present batch ends.
+    before = sink.table.built if sink.table else None
+    draft.hold(step, [before.source if before else None, target.source if target else None])
     if sink.table and target and target.table == sink.table.name and not target.shadow:
         # A scheduled model has no source to hold.
         stops = stop_refreshes(draft, sink.table)
