@@ -15,6 +15,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from streambuild.sandbox.engine import end_with_input, load_chdb
 from streambuild.sql.quoting import identifier, literal
+from streambuild.warehouse.waiting import wait_until
 
 _NOT_SETTINGS = (
     "query", "query_id", "wait_end_of_query", "client_protocol_version",
@@ -55,9 +56,12 @@ class Engine:
     def run(self, sql, database="default", default_format="TSV", **settings):
         has_one_session = self.version.startswith("24.")
         if has_one_session:
-            # This release never ends the wait, and could not undo `readonly`.
-            sql = re.sub(r"(?s)^(DROP .*) SYNC$", r"\1", sql)
+            # This release could not undo `readonly`, and never ends the wait of a DROP.
             settings.pop("readonly", None)
+            if drop := re.fullmatch(r"(?s)(DROP .*) SYNC", sql):
+                answer = self.run(drop[1], database, default_format, **settings)
+                self._await_batches(sql)
+                return answer
         with self._shared(settings) if has_one_session else self._own() as session:
             session.query(f"USE {identifier(database)}", "TSV")
             if settings:
@@ -75,6 +79,17 @@ class Engine:
             if " FROM input(" in target:
                 return self.run(target.replace(" input(", f" file('{file.name}', {format}, "), **settings)
             return self.run(f"{target} FROM INFILE '{file.name}' FORMAT {format}", **settings)
+
+    def _await_batches(self, drop):
+        """A server's `DROP ... SYNC` returns once the Kafka batches that use the table have ended."""
+
+        def batches():
+            where = f"is_currently_used AND position({literal(drop)}, database)"
+            select = f"SELECT table, consumer_id, last_used FROM system.kafka_consumers WHERE {where}"
+            return set(self.run(select).splitlines())
+
+        running = batches()
+        wait_until(lambda: not running or running.isdisjoint(batches()), 60)
 
     def _own(self):
         return closing(self._chdb.connect(self._address))
