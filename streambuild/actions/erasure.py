@@ -11,7 +11,8 @@ from streambuild.planner.plan import Plan
 from streambuild.project.sources import KafkaSource, StreamSource
 from streambuild.sql import landing, names
 from streambuild.sql.removal import Person
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.rehearsal import lacks_resources
 from streambuild.workspace import Workspace
 

@@ -23,7 +23,8 @@ from streambuild.sql.engines import engine_ttl, expiry_condition, may_keep_longe
 from streambuild.sql.expressions import column_names
 from streambuild.sql.quoting import identifier
 from streambuild.sql.times import first_moment, negated, within
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.wording import format_flag_time
 
 

@@ -13,7 +13,8 @@ from streambuild.frozen import frozen
 from streambuild.planner.layout import Layout
 from streambuild.sql.lexer import nest, tokenize
 from streambuild.sql.references import parse_query
-from streambuild.warehouse.client import ServerError, Settings
+from streambuild.warehouse.client import Settings
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.inspect import read_catalog
 from streambuild.workspace import Workspace
 

@@ -17,7 +17,8 @@ from streambuild.planner.rebuild.windows import Window, clear_of_ttl
 from streambuild.planner.recomputation import CannotJudge
 from streambuild.sql.engines import engine_ttl
 from streambuild.sql.times import HOUR
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.surveys import Findings, Surveyor
 
 # Rows this young keep coming, and cannot have expired.

@@ -12,7 +12,7 @@ from streambuild.planner.sources.changes import find_source
 from streambuild.project.sources import KafkaSource, StreamSource
 from streambuild.sql import names
 from streambuild.sql.engines import expiry_condition
-from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.failures import ServerError
 from streambuild.workspace import Workspace
 
 

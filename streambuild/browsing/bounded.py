@@ -13,7 +13,7 @@ from streambuild.executor.lock import Holder, read_holder
 from streambuild.project.settings import Connection, Overrides
 from streambuild.sandbox import control
 from streambuild.warehouse.client import Client
-from streambuild.warehouse.client import Unreachable as Unreachable
+from streambuild.warehouse.failures import Unreachable as Unreachable
 from streambuild.warehouse.inspect import read_catalog
 from streambuild.warehouse.relation_cache import read_catalog_for_reports, read_changed_relations
 

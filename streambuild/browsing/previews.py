@@ -18,7 +18,8 @@ from streambuild.sql.parameters import find_parameters
 from streambuild.sql.query import Binding, Reference, subquery
 from streambuild.sql.quoting import identifier
 from streambuild.warehouse.blame import blame_query
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.inspect import read_output_types
 from streambuild.warehouse.syntax import is_syntax_error, syntax_errors
 from streambuild.workspace import Workspace

@@ -11,7 +11,8 @@ from streambuild.errors import StreamBuildError
 from streambuild.project.settings import Connection
 from streambuild.project.sources import KafkaSource
 from streambuild.sql.column_types import KEEP_SCALE
-from streambuild.warehouse.client import Client, Row, ServerError, Settings, Work
+from streambuild.warehouse.client import Client, Row, Settings, Work
+from streambuild.warehouse.failures import ServerError
 
 _LOOKING: Settings = {"readonly": 2, "max_rows_to_read": 2_000_000_000, **KEEP_SCALE}
 

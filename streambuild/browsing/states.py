@@ -13,7 +13,7 @@ from streambuild.checks.status.sources import SourceStatus
 from streambuild.compiler.graph import Model
 from streambuild.planner.difference import column_diff, model_diff
 from streambuild.planner.layout import Layout
-from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.failures import ServerError
 from streambuild.workspace import Workspace
 
 

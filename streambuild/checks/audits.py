@@ -13,7 +13,8 @@ from streambuild.planner.layout import Layout
 from streambuild.project.settings import Severity
 from streambuild.warehouse.audits import SAMPLE_ROWS, find_violations
 from streambuild.warehouse.blame import blame_block, text_of
-from streambuild.warehouse.client import READ_ONLY, Client, Row, ServerError
+from streambuild.warehouse.client import READ_ONLY, Client, Row
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.syntax import check_syntax, is_syntax_error, standing_alone
 from streambuild.wording import format_duration
 from streambuild.workspace import Workspace

@@ -8,7 +8,8 @@ from streambuild.project.sources import KafkaSource, StreamSource
 from streambuild.sql import names
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.arrivals import thrower
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.inspect import IS_MARKED
 from streambuild.warehouse.stored_errors import summary_of
 

@@ -14,7 +14,8 @@ from streambuild.planner.request import Outside
 from streambuild.planner.sources.managed import ManagedSource
 from streambuild.project.sources import KafkaSource
 from streambuild.sql import names
-from streambuild.warehouse.client import Client, Unreachable
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import Unreachable
 from streambuild.warehouse.inspect import read_catalog
 from streambuild.workspace import Workspace
 

@@ -15,7 +15,8 @@ from streambuild.planner.deployments import publish
 from streambuild.planner.layout import Layout
 from streambuild.project.settings import ReadinessLimits
 from streambuild.warehouse.arrivals import read_stalls
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.wording import counted
 from streambuild.workspace import Workspace
 

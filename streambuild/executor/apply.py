@@ -19,7 +19,8 @@ from streambuild.planner.operations.switches import Meet
 from streambuild.planner.plan import Plan, basis_of, create_database
 from streambuild.planner.steps import Step
 from streambuild.sql import names
-from streambuild.warehouse.client import Client, Unreachable
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import Unreachable
 from streambuild.warehouse.inspect import read_database_engine, read_identities, read_inventory
 
 # How long a failed run waits for a restarting server, so as not to leave a source held.

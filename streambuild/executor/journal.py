@@ -9,7 +9,8 @@ from streambuild.executor.run import Session
 from streambuild.frozen import frozen
 from streambuild.planner.operations.base import Statement
 from streambuild.sql import names
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.inspect import read_identities
 
 

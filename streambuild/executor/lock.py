@@ -15,7 +15,8 @@ from streambuild.frozen import frozen
 from streambuild.planner.rebuild.preconditions import describe_holder
 from streambuild.sql.names import LOCK
 from streambuild.sql.quoting import literal
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 
 HEARTBEAT_SECONDS = 5
 STALE_SECONDS = 25

@@ -4,7 +4,7 @@ from streambuild.errors import StreamBuildError
 from streambuild.executor.run import Session
 from streambuild.planner.operations.base import Statement
 from streambuild.sql.quoting import literal
-from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.in_flight import IS_INSERT
 from streambuild.warehouse.inspect import read_table_engine
 

@@ -15,7 +15,8 @@ from streambuild.executor.fence import Fence
 from streambuild.executor.lock import Lock
 from streambuild.sql.quoting import literal
 from streambuild.warehouse import waiting
-from streambuild.warehouse.client import Client, Row, ServerError, Settings, Work
+from streambuild.warehouse.client import Client, Row, Settings, Work
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.inspect import read_identities
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from streambuild.executor.run import Session
 from streambuild.executor.stalls import Stalls
 from streambuild.planner.steps import Step
 from streambuild.warehouse.arrivals import thrower
-from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.failures import ServerError
 
 
 class StepRun:

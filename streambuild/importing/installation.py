@@ -6,7 +6,8 @@ from streambuild.catalog import Relation
 from streambuild.errors import StreamBuildError
 from streambuild.sql.quoting import literal
 from streambuild.sql.stored import Place, handwritten_views, inner_table
-from streambuild.warehouse.client import READ_ONLY, Client, ServerError
+from streambuild.warehouse.client import READ_ONLY, Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.inspect import read_catalog, read_output_columns, read_relations
 
 

@@ -14,7 +14,8 @@ from streambuild.project.sources import AdoptedSource, KafkaSource, Source, Stre
 from streambuild.sql import landing, names, replay
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal, unquote
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 
 _PUSHING = re.compile(r"while pushing to view (?:`[^`]*`|\w+)\.(`[^`]*`|\w+)")
 

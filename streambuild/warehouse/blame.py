@@ -9,7 +9,7 @@ from streambuild.project.files import read_text
 from streambuild.project.problems import Problems
 from streambuild.sql.lexer import SqlSyntaxError, scan
 from streambuild.sql.quoting import unquote
-from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.failures import ServerError
 
 
 def blame(

@@ -8,7 +8,8 @@ from streambuild.project.sources import KafkaSource
 from streambuild.sql import names
 from streambuild.sql.engines import engine_settings
 from streambuild.sql.quoting import Scalar
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 
 _POOL = "background_message_broker_schedule_pool_size"
 

@@ -1,11 +1,10 @@
 """The ClickHouse client. Every query and statement goes through it."""
 
 import json
-import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 from streambuild.errors import StreamBuildError
 from streambuild.frozen import frozen
@@ -14,30 +13,34 @@ from streambuild.sql.ddl import Ddl
 from streambuild.sql.quoting import Scalar, literal
 from streambuild.sql.secrets import LOGIN, hidden
 from streambuild.warehouse import inherited
+from streambuild.warehouse.failures import ServerError, Unreachable, server_error
 
 Row: TypeAlias = dict[str, Any]
 Settings: TypeAlias = Mapping[str, Scalar]
 
 OLDEST_VERSION = (24, 8)
-_OLD_WORDING = re.compile(r"Code: \d+, e\.displayText\(\) = ")
 # `final` merges the rows of collapsing engines, even behind views. The other two let a join see all shards.
 MERGED: Settings = {"final": 1, "distributed_product_mode": "global", "prefer_global_in_and_join": 1}
-READ_ONLY: Settings = {"readonly": 2, "cancel_http_readonly_queries_on_client_close": 1}
+READ_ONLY: Settings = {"readonly": 2}
 _QUOTED_NUMBERS = "output_format_json_quote_64bit_integers"
 # Sent only where the server lists them and lets this user change them.
 _ALWAYS: Settings = {
     "max_query_size": 1 << 26,
     "max_ast_elements": 1 << 22,
     "flatten_nested": 0,
+    "cancel_http_readonly_queries_on_client_close": 1,
     _QUOTED_NUMBERS: 0,
 }
-# Progress reports keep a long statement's connection busy. The driver would send one in two minutes, by when
-# many proxies have hung up. `connection.settings` may override these.
+# Progress reports keep a long statement's connection busy. `connection.settings` may override these.
 _PROGRESS: Settings = {"send_progress_in_http_headers": 1, "http_headers_progress_interval_ms": 20_000}
 # Starting threads to format a short answer is a quarter of what its query costs the server.
 _FEW_ROWS = {"output_format_parallel_formatting": "0"}
-# Asks ClickHouse Cloud for the same replica each time: KILL QUERY and the system tables see only one.
-_HEADERS = {"X-ClickHouse-Replica-Tag": "streambuild"}
+# For a person's own queries, unless the connection says otherwise. A replay must not have them.
+_LENIENT = {"date_time_input_format": "best_effort", "cast_string_to_dynamic_use_inference": "1"}
+# One row, so that no `limit` in the user's profile can shorten it.
+_INTRODUCTION = """
+    SELECT version() AS version, groupArray([name, value, toString(readonly), default]) AS settings
+    FROM system.settings"""
 _WRITING: Settings = {
     "async_insert": 0,
     "insert_deduplicate": 0,
@@ -60,24 +63,12 @@ _REPLICATED: Settings = {
 }
 
 
-class ServerError(StreamBuildError):
-    """ClickHouse answered with an error. `name` is the server's name for it, such as UNKNOWN_TABLE."""
+class Setting(NamedTuple):
+    """As the user's profile has it."""
 
-    def __init__(self, message: str, name: str, hint: str | None = None) -> None:
-        super().__init__(message, hint)
-        self.message = message
-        self.name = name
-
-    @property
-    def summary(self) -> str:
-        """The message, without the query that the server quotes in it."""
-        text = re.sub(r"(?s)[.,]? [Ii]n scope .*?(?=\. Maybe you meant|\. \([A-Z_]+\)$|$)", "", self.message)
-        text = re.sub(r"(?s): while (executing|pushing|converting) .*?(?=\. \([A-Z_]+\)$|$)", "", text)
-        return text if len(text) < 600 else f"{text[:600]}..."
-
-
-class Unreachable(StreamBuildError):
-    """No answer came. A statement that was sent may or may not have run."""
+    value: str
+    is_fixed: bool
+    built_in: str
 
 
 @frozen
@@ -92,11 +83,8 @@ class Client:
     """Safe to share between threads. It keeps no session and never sends a write twice."""
 
     def __init__(self, connection: Connection, database: str, read_timeout: int = 3600) -> None:
-        import clickhouse_connect
+        from streambuild.warehouse.transport import Transport
 
-        # Their warnings repeat what the raised error says.
-        for library in ("clickhouse_connect", "urllib3"):
-            logging.getLogger(library).setLevel(logging.ERROR)
         self.connection = connection
         self.database = database
         self.ddl = Ddl(database)
@@ -107,32 +95,9 @@ class Client:
         self._secrets: dict[str, str] = {}
         progress = {name: connection.settings.get(name, usual) for name, usual in _PROGRESS.items()}
         self._own = {**_ALWAYS, **progress}
-        self._has_answered = False
-        with self._translated():
-            self._driver = clickhouse_connect.get_client(
-                host=connection.host,
-                port=connection.port,
-                username=connection.username,
-                password=connection.password,
-                interface="https" if connection.secure else "http",
-                verify=connection.verify,
-                ca_cert=connection.ca_cert,
-                settings=dict(connection.settings),
-                connect_timeout=3,
-                send_receive_timeout=read_timeout,
-                autogenerate_session_id=False,
-                query_retries=0,
-                compress=False,
-                client_name="streambuild",
-                headers=_HEADERS,
-            )
-        self._has_answered = True
-        major, minor = str(self._driver.server_version).split(".")[:2]
-        self.version = (int(major), int(minor))
-        require_supported(self.version, connection.address)
-        # Every server takes this in the URL, but only from 26.8 is it a setting, which the driver insists on.
-        transport = {"default_format", "close_session"}
-        self._driver.valid_transport_settings = {*self._driver.valid_transport_settings, *transport}
+        self._is_in_database = False
+        self._transport = Transport(connection, read_timeout)
+        self.version, self._known = self._ask_about_server()
         self._require_plain_numbers()
         # The user's own values of the settings in which a live view differs. They apply to queries that the
         # user wrote, but not to replays.
@@ -141,21 +106,21 @@ class Client:
 
     def setting(self, name: str) -> str | None:
         """A setting's value for this connection and user. None if the server does not know the setting."""
-        known, asked = self._driver.server_settings.get(name), self.connection.settings.get(name)
+        known, asked = self._known.get(name), self.connection.settings.get(name)
         if known is None or asked is None:
             return known and known.value
         return str(int(asked) if isinstance(asked, bool) else asked)
 
     def enter_database(self, engine: str) -> None:
         """Makes bare table names in users' SQL refer to the target database, which must exist by now."""
-        self._driver.database = self.database
+        self._is_in_database = True
         if engine in ("Replicated", "Shared"):
             self._own |= _REPLICATED
             self.replica_cluster = self.database if engine == "Replicated" else "default"
             self.ddl = Ddl(self.database, replicated=engine == "Replicated")
 
     def leave_database(self) -> None:
-        self._driver.database = None
+        self._is_in_database = False
 
     def keep_secrets(self, secrets: Mapping[str, str]) -> None:
         """Maps the placeholders in plans to their values."""
@@ -176,54 +141,45 @@ class Client:
     def raw(
         self, sql: str, format: str | None, settings: Settings | None = None, query_id: str | None = None
     ) -> bytes:
+        sent = {**self._settings({}, settings, query_id), "wait_end_of_query": 1}
         with self._translated():
-            return self._driver.raw_query(
-                f"{sql}\nFORMAT {format}" if format else sql, settings=self._settings({}, settings, query_id)
-            )
+            return self._transport.read(f"{sql}\nFORMAT {format}" if format else sql, sent)
 
     def execute(self, sql: str, settings: Settings | None = None, query_id: str | None = None) -> Work | None:
         """Runs a statement that writes.
 
         Returns its row counts, or None if the server or a proxy sends none.
         """
-        sent = {**self._settings(_WRITING, settings, query_id), "wait_end_of_query": 1}
-        with self._translated():
-            answer = self._driver.command(sql, settings=sent)
-        summary = getattr(answer, "summary", {})
-        # After a progress report has gone out, an error can come only as the text of a successful answer.
-        if sql.startswith("INSERT") and not summary and "DB::Exception" in str(answer):
-            raise _server_error(self.redact(str(answer)), self.connection)
-        return (
-            Work(int(summary["read_rows"]), int(summary["written_rows"])) if "read_rows" in summary else None
+        return self._write(
+            sql, sql.encode(), {**self._settings(_WRITING, settings, query_id), "wait_end_of_query": 1}
         )
 
     @contextmanager
     def stream(self, sql: str, format: str, settings: Settings | None = None) -> Iterator[Iterator[bytes]]:
         """The result in chunks. An error can follow any chunk, so trust none until all have been read."""
-        from urllib3 import HTTPResponse
-        from urllib3.exceptions import HTTPError
 
-        def chunks(response: HTTPResponse) -> Iterator[bytes]:
+        def chunks(received: Iterator[bytes]) -> Iterator[bytes]:
             # After the headers, the server can only append its error to the data. Newer ones then hang up.
             tail, lost = b"", None
             try:
-                for chunk in response.stream(1 << 20):
+                for chunk in received:
                     tail = (tail + chunk[-32768:])[-32768:]
                     yield chunk
-            except HTTPError as error:
+            except Unreachable as error:
                 lost = error
             ending = rb"\(version [^\n]*\)\s*(\d+ \w+\s+__exception__\s*)?\Z"
             starts = [found.start() for found in re.finditer(rb"Code: \d+\. DB::\w*Exception: ", tail)]
             if starts and re.search(ending, tail):
                 text = tail[starts[-1] :].decode(errors="replace")
-                raise _server_error(self.redact(text), self.connection)
+                raise server_error(self.redact(text), self.connection)
             if lost:
                 raise lost
 
-        with self._translated():
-            sent = f"{sql}\nFORMAT {format}"
-            with self._driver.raw_stream(sent, settings=self._settings({}, settings)) as response:
-                yield chunks(cast(HTTPResponse, response))
+        with (
+            self._translated(),
+            self._transport.stream(f"{sql}\nFORMAT {format}", self._settings({}, settings)) as received,
+        ):
+            yield chunks(received)
 
     def upload(
         self,
@@ -234,13 +190,20 @@ class Client:
         query_id: str | None = None,
     ) -> None:
         """Streams `INSERT INTO <target> FORMAT <format>`; `target` is SQL."""
+        sql = f"INSERT INTO {target} FORMAT {format}"
+        self._write(sql, data, {**self._settings(_WRITING, settings, query_id), "query": sql})
+
+    def _write(self, sql: str, body: bytes | Iterable[bytes], parameters: Settings) -> Work | None:
         with self._translated():
-            self._driver.raw_insert(
-                target,
-                insert_block=(block for block in data),
-                fmt=format,
-                settings=self._settings(_WRITING, settings, query_id),
-            )
+            answer = self._transport.write(body, parameters)
+        # After a progress report has gone out, an error may come only as the text of a successful answer.
+        if sql.startswith("INSERT") and b"DB::Exception" in answer.data:
+            raise server_error(self.redact(answer.data.decode(errors="replace")), self.connection)
+        summaries = answer.headers.getlist("X-ClickHouse-Summary")
+        summary = json.loads(summaries[-1]) if summaries else {}
+        return (
+            Work(int(summary["read_rows"]), int(summary["written_rows"])) if "read_rows" in summary else None
+        )
 
     def redact(self, text: str) -> str:
         for secret in filter(None, [self.connection.password, *self._secrets.values()]):
@@ -248,15 +211,46 @@ class Client:
                 text = re.sub(rf"(?<!\w){re.escape(spelling)}(?!\w)", "[HIDDEN]", text)
         return text
 
+    def _ask_about_server(self) -> tuple[tuple[int, int], dict[str, Setting]]:
+        def ask(sql: str) -> Row:
+            with self._translated():
+                answer = self._transport.read(f"{sql} FORMAT JSONEachRow", {})
+            try:
+                row: Row = json.loads(answer)
+                row["version"] = tuple(map(int, row["version"].split(".")[:2]))
+            except (ValueError, LookupError, TypeError):
+                raise Unreachable(
+                    f"What answers at {self.connection.address} is not ClickHouse.",
+                    "Check that `connection` names the server's HTTP port.",
+                ) from None
+            require_supported(row["version"], self.connection.address)
+            return row
+
+        try:
+            about = ask(_INTRODUCTION)
+        except ServerError as error:
+            # A server that is too old lacks some of those columns.
+            if error.name != "AUTHENTICATION_FAILED":
+                ask("SELECT version() AS version")
+            raise
+        known = {
+            name: Setting(value, fixed != "0", built_in) for name, value, fixed, built_in in about["settings"]
+        }
+        return about["version"], known
+
     def _set_aside_inherited(self) -> None:
-        known = self._driver.server_settings
         try:
             elements = self.rows(inherited.PROFILE_ELEMENTS, self._changeable(inherited.WHOLE_RESULTS))
         except ServerError:
             elements = []
-        users_values = {name: setting.value for name, setting in known.items()}
-        live = self._changeable(inherited.live_values(self.connection.settings, users_values, elements))
+        users_values = {name: setting.value for name, setting in self._known.items()}
+        built_in = {name: setting.built_in for name, setting in self._known.items()}
+        live = self._changeable(
+            inherited.live_values(self.connection.settings, users_values, built_in, elements)
+        )
         self.personal = {name: self.setting(name) or "" for name in live if name not in self._own}
+        lenient = {name: value for name, value in _LENIENT.items() if name not in self.connection.settings}
+        self.personal |= self._changeable(lenient)
         self._own = {**live, **self._own}
 
     def require_whole_results(self) -> None:
@@ -271,17 +265,17 @@ class Client:
 
     def _changeable(self, values: Mapping[str, str]) -> dict[str, str]:
         """The settings in `values` that differ from this connection's, and that the user may change."""
-        known = self._driver.server_settings
+        known = self._known
         return {
             name: value
             for name, value in values.items()
-            if name in known and not known[name].readonly and self.setting(name) != value
+            if name in known and not known[name].is_fixed and self.setting(name) != value
         }
 
     def _require_plain_numbers(self) -> None:
         """Older servers quote large integers unless told not to, and a count of "0" would be true."""
-        quoting = self._driver.server_settings.get(_QUOTED_NUMBERS)
-        if quoting and quoting.readonly and quoting.value != "0":
+        quoting = self._known.get(_QUOTED_NUMBERS)
+        if quoting and quoting.is_fixed and quoting.value != "0":
             raise StreamBuildError(
                 f"The user `{self.connection.username}` may not change the setting {_QUOTED_NUMBERS}.",
                 "Set it to 0 in the user's profile. For a user who only reads, set `readonly = 2`, not 1.",
@@ -290,11 +284,13 @@ class Client:
     def _settings(
         self, own: Settings, asked: Settings | None, query_id: str | None = None
     ) -> dict[str, Scalar]:
-        known = self._driver.server_settings
-        settings = {
+        known = self._known
+        settings = {name: value for name, value in self.connection.settings.items() if name not in _PROGRESS}
+        settings |= {"database": self.database} if self._is_in_database else {}
+        settings |= {
             name: value
             for name, value in {**self._own, **own}.items()
-            if name in known and not known[name].readonly
+            if name in known and not known[name].is_fixed
         }
         settings |= asked or {}
         if "readonly" in known and known["readonly"].value != "0":
@@ -304,74 +300,18 @@ class Client:
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
-        from clickhouse_connect.driver.exceptions import ClickHouseError, OperationalError
-        from urllib3.exceptions import HTTPError
+        from streambuild.warehouse.transport import ErrorAnswer
 
         try:
             yield
-        except (ClickHouseError, HTTPError) as error:
-            text = self.redact(str(error))
-            if not self._has_answered and _OLD_WORDING.search(text):
-                # Such a server fails the driver's first queries, before its version can be read.
-                raise _too_old(self.connection.address, "too old") from None
-            if "DB::Exception" in text or not isinstance(error, OperationalError | HTTPError):
-                raise _server_error(text, self.connection) from None
-            raise _unreachable(text, self.connection, self._has_answered) from None
+        except ErrorAnswer as error:
+            raise server_error(self.redact(str(error)), self.connection) from None
 
 
 def require_supported(version: tuple[int, int], address: str) -> None:
     if version < OLDEST_VERSION:
-        raise _too_old(address, "version {}.{}".format(*version))
-
-
-def _too_old(address: str, age: str) -> StreamBuildError:
-    oldest = "{}.{}".format(*OLDEST_VERSION)
-    return StreamBuildError(f"ClickHouse at {address} is {age}; StreamBuild needs {oldest} or later.")
-
-
-def _unreachable(text: str, connection: Connection, has_answered: bool) -> Unreachable:
-    server = f"ClickHouse at {connection.address}"
-    if distrust := re.search(r"certificate verify failed: (.*?)\.? \(_ssl", text):
-        if "mismatch" in distrust[1]:
-            hint = "Set `connection.host` to a name that the certificate lists."
-        elif re.search("expired|not yet valid", distrust[1]):
-            hint = "Renew the certificate, or correct this machine's clock."
-        else:
-            hint = "Set `connection.ca_cert` to the PEM file of the authority that signed it."
-        return Unreachable(f"The certificate of {server} is not trusted: {distrust[1]}.", hint)
-    if connection.ca_cert and re.search(r"\[X509|PermissionError", text):
-        return Unreachable(
-            f"No certificate can be read from `connection.ca_cert`: {connection.ca_cert}.",
-            "It must be a readable PEM file, with a line `-----BEGIN CERTIFICATE-----`.",
+        raise StreamBuildError(
+            "ClickHouse at {} is version {}.{}; StreamBuild needs {}.{} or later.".format(
+                address, *version, *OLDEST_VERSION
+            )
         )
-    if not has_answered and re.search("WRONG_VERSION_NUMBER|record layer failure", text):
-        return Unreachable(
-            f"{server} does not speak TLS on that port.",
-            "Set `connection.port` to its HTTPS port, usually 8443, or `connection.secure` to false.",
-        )
-    cause = re.search(r"Connection refused|timed out|Failed to resolve|\[SSL[^\]]*\]", text)
-    hint = (
-        f"Check that the server is up and that `connection` names its HTTP{'S' * connection.secure} port. "
-        "To work without a server, add --sandbox."
-    )
-    if not (cause or has_answered or connection.secure):
-        # A TLS port hangs up on plain HTTP.
-        hint = f"If that port expects TLS, set `connection.secure` to true. {hint}"
-    return Unreachable(
-        f"No answer from {server}: {cause.group() if cause else 'the connection was lost'}.", hint
-    )
-
-
-def _server_error(text: str, connection: Connection) -> ServerError:
-    names = re.findall(r"\(([A-Z][A-Z0-9_]+)\)(?= \(version| \(for url|\s*$)", text)
-    name = names[-1] if names else ""
-    if "Authentication failed" in text:
-        return ServerError(
-            f"ClickHouse at {connection.address} refused the user `{connection.username}`.",
-            "AUTHENTICATION_FAILED",
-            "Check `connection.username` and `connection.password`, or STREAMBUILD_CLICKHOUSE_PASSWORD.",
-        )
-    message = re.sub(r"(?s)^.*?DB::Exception: ", "", text, count=1)
-    message = re.sub(r"(?s)\s*\((version \d|for url).*$", "", message)
-    hint = "`streambuild doctor` lists the missing grants." if name == "ACCESS_DENIED" else None
-    return ServerError(message, name, hint)

@@ -4,7 +4,8 @@ import time
 
 from streambuild.sql import names
 from streambuild.sql.quoting import literal
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.waiting import wait_until
 
 # A running consumer rests for half a second between two cycles.

@@ -13,7 +13,8 @@ from typing import IO
 from streambuild.errors import StreamBuildError
 from streambuild.sql.lexer import tokenize
 from streambuild.sql.query import subquery
-from streambuild.warehouse.client import Client, ServerError, Settings
+from streambuild.warehouse.client import Client, Settings
+from streambuild.warehouse.failures import ServerError
 
 _CSV: Settings = {
     "format_csv_delimiter": ",",

@@ -34,14 +34,15 @@ _HARMLESS = re.compile(
     r"|^(readonly|join_algorithm|compatibility|cloud_mode.*|throw_on_.*|default_.*|async_.*)$"
 )
 PROFILE_ELEMENTS = """
-    SELECT profile_name, inherit_profile, setting_name, element.value AS value, setting.default AS built_in
-    FROM system.settings_profile_elements AS element
-    LEFT JOIN system.settings AS setting ON setting.name = element.setting_name
-    ORDER BY index"""
+    SELECT profile_name, inherit_profile, setting_name, value
+    FROM system.settings_profile_elements ORDER BY index"""
 
 
 def live_values(
-    asked: Iterable[str], users_values: Mapping[str, str], elements: list[dict[str, Any]]
+    asked: Iterable[str],
+    users_values: Mapping[str, str],
+    built_in: Mapping[str, str],
+    elements: list[dict[str, Any]],
 ) -> dict[str, str]:
     """The values that a live view runs with, for each setting that may differ on this connection.
 
@@ -50,9 +51,7 @@ def live_values(
     """
     values = {name: users_values[name] for name in asked if name in users_values}
     if any(element["profile_name"] == "default" for element in elements):
-        values |= {
-            row["setting_name"]: row["built_in"] for row in elements if row["setting_name"] in users_values
-        }
+        values |= {name: built_in[name] for row in elements if (name := row["setting_name"]) in built_in}
         values |= _profile(elements, "default")
     return {name: value for name, value in values.items() if not _HARMLESS.search(name)} | WHOLE_RESULTS
 

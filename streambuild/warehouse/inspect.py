@@ -12,7 +12,8 @@ from streambuild.sql import additions, removal
 from streambuild.sql.names import RUN_ID, elsewhere, fits, split_elsewhere
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal
-from streambuild.warehouse.client import READ_ONLY, Client, Row, ServerError
+from streambuild.warehouse.client import READ_ONLY, Client, Row
+from streambuild.warehouse.failures import ServerError
 
 # True for a row of system.tables if StreamBuild made that relation.
 IS_MARKED = """startsWith(comment, '{"streambuild":')"""

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from streambuild.catalog import Column, Mark, Storage
 from streambuild.frozen import frozen
-from streambuild.warehouse.client import Client, Row, ServerError
+from streambuild.warehouse.client import Client, Row
+from streambuild.warehouse.failures import ServerError
 
 RETENTION_DAYS = 90
 

@@ -7,7 +7,8 @@ from streambuild.concurrency import concurrently
 from streambuild.errors import Diagnostic
 from streambuild.planner.plan import Check
 from streambuild.warehouse.blame import blame
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.syntax import place_syntax_error
 
 # A read-only user may plan. Checks that the server refuses to run are skipped, and the build makes them.

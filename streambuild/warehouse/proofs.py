@@ -8,7 +8,8 @@ from typing import TypeAlias
 from streambuild.frozen import frozen
 from streambuild.planner.operations.proofs import Proof
 from streambuild.planner.recomputation import CannotJudge
-from streambuild.warehouse.client import Client, Row, ServerError, Settings
+from streambuild.warehouse.client import Client, Row, Settings
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.in_flight import await_rows_in_flight
 
 # The numbers of each bucket.

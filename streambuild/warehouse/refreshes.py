@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from streambuild.frozen import frozen
 from streambuild.sql.quoting import literal
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.stored_errors import summary_of
 
 

@@ -10,7 +10,8 @@ from streambuild.concurrency import AT_ONCE, concurrently
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal
 from streambuild.sql.stand_ins import with_stand_ins
-from streambuild.warehouse.client import Client, ServerError, Settings
+from streambuild.warehouse.client import Client, Settings
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.inspect import IS_MARKED
 
 # Computes every column of every row. Without the limit, the server may apply a later view's filter first.

@@ -18,7 +18,8 @@ from streambuild.sql.column_types import base_type
 from streambuild.sql.ddl import structure
 from streambuild.sql.lexer import tokenize
 from streambuild.sql.quoting import literal, unquote
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.registry import avro_schema, latest_version, subject_of, talking_to_registry
 
 _PATIENCE = 1.5

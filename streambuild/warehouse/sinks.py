@@ -9,7 +9,8 @@ from streambuild.frozen import frozen
 from streambuild.planner.sinks.built import BuiltSink
 from streambuild.project.sinks import KafkaSink, PostgresSink
 from streambuild.warehouse.broker import Link
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 
 _BROKER_SECONDS = 1.5
 # ClickHouse's producer packs up to this many bytes into a request, and fails openly on a larger message.

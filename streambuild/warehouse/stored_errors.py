@@ -2,7 +2,8 @@
 
 import re
 
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 
 
 def summary_of(client: Client, exception: str) -> str:

@@ -9,7 +9,8 @@ from streambuild.planner.history.surveys import Rows, Survey
 from streambuild.planner.operations.proofs import Unit
 from streambuild.planner.recomputation import CannotJudge
 from streambuild.sql.times import HOUR
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.in_flight import await_rows_in_flight
 
 # Looking for each row takes memory for each, so the server is told to go on with its disk.

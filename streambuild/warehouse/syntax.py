@@ -13,7 +13,8 @@ from streambuild.errors import Diagnostic, did_you_mean
 from streambuild.sql.lexer import SqlSyntaxError, Token, tokenize, words
 from streambuild.sql.query import Binding, Query, subquery
 from streambuild.sql.references import NOT_AN_ALIAS
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 
 _POSITION = re.compile(r"(?s)failed at position (\d+)(?: \((.*?)\))?(?: \(line (\d+), col (\d+)\))?:")
 _KEYWORDS = NOT_AN_ALIAS | words("AND OUTER DISTINCT BETWEEN CASE WHEN THEN ELSE")

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from streambuild.catalog import Mark
 from streambuild.sql.names import watch_term
 from streambuild.sql.quoting import literal
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.inspect import read_database_engine
 
 RENEW_SECONDS = 5

@@ -139,5 +139,5 @@ def test_compile_loads_no_heavy_library(shop):
     )
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "click" in loaded and loaded.isdisjoint(
-        {"clickhouse_connect", "sqlglot", "rich", "jinja2", "confluent_kafka"}
+        {"urllib3", "sqlglot", "rich", "jinja2", "confluent_kafka"}
     )

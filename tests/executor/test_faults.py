@@ -12,7 +12,7 @@ from streambuild.catalog import Mark
 from streambuild.catalog.details import LockDetails
 from streambuild.executor import lock
 from streambuild.sql.names import LOCK
-from streambuild.warehouse.client import Unreachable
+from streambuild.warehouse.failures import Unreachable
 from tests.harness.interference import proxy
 from tests.harness.kills import Doomed, kill_points
 from tests.harness.project import Project

@@ -123,6 +123,18 @@ def test_a_replay_ignores_a_personal_time_zone_and_a_query_does_not(built):
     assert "Asia/Tokyo" in built.run("query", "SELECT timezone()").stdout
 
 
+@pytest.mark.also_on_older(since="25.8")
+def test_a_replay_converts_text_as_the_live_view_does(built):
+    kinds = "dynamicType(CAST(toString(id) AS Dynamic))::String AS kind"
+    time = """JSONExtract(concat('["2026-01-01T10:00:00+0', toString(id % 2), ':00"]'), 1, 'DateTime')"""
+    built.model("texts", f'SELECT {kinds}, {time}::DateTime AS at FROM __source("events")', "order_by []")
+    built.build("--select", "texts")
+    replayed = built.rows("SELECT DISTINCT * FROM tbl__texts ORDER BY at")
+    built.send(10)
+    assert built.value("SELECT count() FROM tbl__texts") == 110
+    assert built.rows("SELECT DISTINCT * FROM tbl__texts ORDER BY at") == replayed
+
+
 def test_an_unfinished_mutation_of_the_input_is_waited_for_or_refused(built, monkeypatch):
     built.execute("ALTER TABLE incoming ADD COLUMN note String")
     built.execute("ALTER TABLE incoming UPDATE note = 'kept' WHERE 1 SETTINGS mutations_sync = 1")

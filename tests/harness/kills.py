@@ -15,7 +15,7 @@ from tests.harness.waiting import wait_until
 
 # Forking a process that has its imports saves most of a second per kill.
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["clickhouse_connect", "streambuild.cli.builds", "pytest"])
+_processes.set_forkserver_preload(["streambuild.warehouse.transport", "streambuild.cli.builds", "pytest"])
 
 
 class Doomed:

@@ -1,4 +1,4 @@
-"""Serves a release of chdb that cannot listen, with the part of the HTTP interface that the driver uses.
+"""Serves a release of chdb that cannot listen, with the part of the HTTP interface that StreamBuild uses.
 
 It has no logins, sessions, query ids or progress. Run it with a data folder; it prints its port.
 """
@@ -18,7 +18,7 @@ from streambuild.sql.quoting import identifier, literal
 from streambuild.warehouse.waiting import wait_until
 
 _NOT_SETTINGS = (
-    "query", "query_id", "wait_end_of_query", "client_protocol_version",
+    "query", "query_id", "wait_end_of_query",
     "session_id", "session_check", "session_timeout", "close_session",
 )  # fmt: skip
 _CONFIG = """<clickhouse>

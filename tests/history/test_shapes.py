@@ -3,7 +3,7 @@
 import pytest
 
 from streambuild.sql.conversions import converted
-from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.failures import ServerError
 from tests.harness.project import PARSED_FROM_TABLE
 from tests.history.ledger import BY_DAY, BY_ID, EVENTS, Ledger, hour, lines
 

@@ -11,7 +11,7 @@ import pytest
 
 from streambuild.sandbox import control
 from streambuild.sandbox.ports import reserved_port
-from streambuild.warehouse.client import Unreachable
+from streambuild.warehouse.failures import Unreachable
 from tests.harness import s3
 from tests.harness.postgres import PASSWORD, running_postgres
 from tests.harness.project import PARSED_FROM_TABLE, Project

@@ -11,8 +11,9 @@ import pytest
 
 from streambuild.errors import StreamBuildError
 from streambuild.sql.quoting import literal
-from streambuild.warehouse.client import Client, ServerError, Unreachable
+from streambuild.warehouse.client import Client
 from streambuild.warehouse.exports import export
+from streambuild.warehouse.failures import ServerError, Unreachable
 
 SUFFIXES = ["csv", "tsv", "jsonl", "parquet"]
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 
 INTERVAL = "http_headers_progress_interval_ms"
 SLOW = "INSERT INTO FUNCTION null('n UInt8') SELECT sleep(0.05) + throwIf(number = {}) FROM numbers(6)"

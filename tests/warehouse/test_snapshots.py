@@ -3,7 +3,7 @@
 import pytest
 
 from streambuild.sql.snapshots import why_no_snapshot
-from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.inspect import read_relations
 
 pytestmark = pytest.mark.also_on_older

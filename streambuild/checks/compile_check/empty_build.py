@@ -15,7 +15,8 @@ from streambuild.sql.parameters import CERTAIN_ERRORS, with_made_up_arguments
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import unquote
 from streambuild.warehouse.blame import blame, blame_query
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 
 # Any other table function may connect to something.
 _LOCAL_TABLE_FUNCTIONS = words("""

@@ -6,7 +6,8 @@ from streambuild.checks.source_kinds import checks_of
 from streambuild.checks.source_kinds.base import Grant
 from streambuild.compiler.graph import Graph
 from streambuild.sql.quoting import identifier
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.inspect import read_database_engine
 
 _ON_THE_DATABASE = {

@@ -19,7 +19,8 @@ from streambuild.planner.upkeep import repair
 from streambuild.planner.upkeep.breakage import find_breakage
 from streambuild.sql import names
 from streambuild.sql.quoting import identifier
-from streambuild.warehouse.client import Client, ServerError, Unreachable
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError, Unreachable
 from streambuild.wording import counted, format_time
 from streambuild.workspace import Workspace
 

@@ -7,7 +7,8 @@ from streambuild.project.sources import KafkaSource
 from streambuild.sql import names
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.arrivals import thrower
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 
 _NEWS_DAYS = 7
 # After a jump, the consumer lands the broker's oldest message, which is at least this many seconds old.

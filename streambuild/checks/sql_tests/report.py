@@ -18,7 +18,8 @@ from streambuild.errors import Diagnostic, StreamBuildError, did_you_mean
 from streambuild.sandbox import control
 from streambuild.sql.column_types import as_stored
 from streambuild.warehouse.blame import blame_block, blame_query, text_of
-from streambuild.warehouse.client import Client, ServerError, Unreachable
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError, Unreachable
 from streambuild.warehouse.inspect import read_database_engine
 from streambuild.warehouse.syntax import check_syntax, is_syntax_error, syntax_errors
 from streambuild.workspace import Workspace

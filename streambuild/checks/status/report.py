@@ -13,7 +13,7 @@ from streambuild.checks.status.sinks import SinkStatus, sink_statuses
 from streambuild.checks.status.sources import SourceStatus, source_status
 from streambuild.concurrency import meanwhile
 from streambuild.warehouse.broker_threads import read_thread_shortage
-from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.failures import ServerError
 from streambuild.workspace import Workspace
 
 NOT_COMPILED = Problem(

@@ -14,7 +14,7 @@ from streambuild.planner.sinks.built import BuiltSink, built_sinks
 from streambuild.project.sinks import KafkaSink, Sink
 from streambuild.project.sinks.kafka import PATIENCE_SECONDS
 from streambuild.sql.quoting import literal
-from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.refreshes import Refresh, read_refreshes
 from streambuild.warehouse.sinks import read_backlogs, topic_fault
 from streambuild.wording import counted

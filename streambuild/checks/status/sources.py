@@ -14,7 +14,7 @@ from streambuild.project.sources import KafkaSource, Source, StreamSource
 from streambuild.sql import names
 from streambuild.warehouse.broker import DENIED, LOGIN_REFUSED, UNTRUSTED
 from streambuild.warehouse.broker_threads import read_thread_shortage
-from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.kafka import PartitionOffsets
 from streambuild.wording import counted, format_duration
 

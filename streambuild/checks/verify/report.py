@@ -16,7 +16,7 @@ from streambuild.compiler.selectors import select
 from streambuild.errors import StreamBuildError
 from streambuild.planner.recomputation import CannotJudge
 from streambuild.project.sources import AdoptedSource, KafkaSource
-from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.failures import ServerError
 from streambuild.wording import format_flag_time, format_time
 from streambuild.workspace import Workspace
 

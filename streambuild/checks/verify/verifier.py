@@ -25,7 +25,8 @@ from streambuild.sql.merging import Shape, shape_of
 from streambuild.sql.quoting import identifier, literal
 from streambuild.sql.times import first_moment, seconds_of
 from streambuild.warehouse.arrivals import read_arrivals
-from streambuild.warehouse.client import READ_ONLY, Client, ServerError
+from streambuild.warehouse.client import READ_ONLY, Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.in_flight import await_rows_in_flight
 from streambuild.warehouse.inspect import read_output_types
 from streambuild.wording import format_time

@@ -9,7 +9,7 @@ from streambuild.executor.operations.base import perform, perform_all
 from streambuild.executor.step_run import StepRun
 from streambuild.planner.operations.deliveries import MISSED_NUMBER, Deliver
 from streambuild.sql.query import subquery
-from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.inspect import read_relations
 from streambuild.warehouse.rehearsal import Rehearsal, lacks_resources
 

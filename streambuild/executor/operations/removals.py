@@ -10,7 +10,7 @@ from streambuild.executor.step_run import StepRun
 from streambuild.planner.operations.removals import AwaitRemovals, RecordResidue
 from streambuild.sql.quoting import literal
 from streambuild.sql.removal import TAG
-from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.rehearsal import lacks_resources
 
 

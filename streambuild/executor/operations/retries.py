@@ -8,7 +8,7 @@ from streambuild.executor.step_run import StepRun
 from streambuild.planner.operations.retries import DecodeAgain, ForgetDecoded, PassOn
 from streambuild.sql.query import subquery
 from streambuild.sql.set_aside import NUMBER
-from streambuild.warehouse.client import ServerError
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.rehearsal import Rehearsal, lacks_resources
 from streambuild.wording import counted
 

@@ -20,7 +20,8 @@ from streambuild.sql import replay
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.arrivals import has_redeliveries
-from streambuild.warehouse.client import Row, ServerError
+from streambuild.warehouse.client import Row
+from streambuild.warehouse.failures import ServerError
 
 # How long a mutation may go without finishing a part.
 MUTATION_PATIENCE = 30

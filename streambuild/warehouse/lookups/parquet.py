@@ -8,7 +8,8 @@ from streambuild.catalog import Column
 from streambuild.project.sources import FileSource
 from streambuild.sql.ddl import structure
 from streambuild.sql.quoting import identifier, literal
-from streambuild.warehouse.client import Client, ServerError
+from streambuild.warehouse.client import Client
+from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.lookups.records import blocks, file_error, required_positions
 from streambuild.warehouse.lookups.spelling import NUMBER_KINDS
 from streambuild.warehouse.lookups.values import ValueType
