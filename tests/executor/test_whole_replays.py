@@ -10,6 +10,7 @@ from tests.harness.interference import before
 from tests.harness.project import PARSED_FROM_TABLE, Project
 from tests.harness.reconfigured import restart
 from tests.harness.servers import Servers
+from tests.harness.waiting import wait_until
 
 HOURS = """SELECT id::UInt64 AS id, toHour(toDateTime(toUInt32(_replay_timestamp)))::UInt8 AS hour
     FROM __source("events")"""
@@ -123,16 +124,15 @@ def test_a_replay_ignores_a_personal_time_zone_and_a_query_does_not(built):
     assert "Asia/Tokyo" in built.run("query", "SELECT timezone()").stdout
 
 
-@pytest.mark.also_on_older(since="25.8")
-def test_a_replay_converts_text_as_the_live_view_does(built):
-    kinds = "dynamicType(CAST(toString(id) AS Dynamic))::String AS kind"
-    time = """JSONExtract(concat('["2026-01-01T10:00:00+0', toString(id % 2), ':00"]'), 1, 'DateTime')"""
-    built.model("texts", f'SELECT {kinds}, {time}::DateTime AS at FROM __source("events")', "order_by []")
-    built.build("--select", "texts")
-    replayed = built.rows("SELECT DISTINCT * FROM tbl__texts ORDER BY at")
-    built.send(10)
-    assert built.value("SELECT count() FROM tbl__texts") == 110
-    assert built.rows("SELECT DISTINCT * FROM tbl__texts ORDER BY at") == replayed
+def test_a_replay_converts_text_as_the_consumer_does(project):
+    kinds = 'SELECT dynamicType(CAST(toString(id) AS Dynamic))::String AS kind FROM __ref("parsed")'
+    project.with_stream().model("kinds", kinds, "order_by []")
+    project.build()
+    project.send(10)
+    wait_until(lambda: project.value("SELECT count() FROM tbl__kinds") == 10)
+    assert project.rows("SELECT DISTINCT kind FROM tbl__kinds") == [("String",)]
+    project.build()
+    assert project.rows("SELECT kind, count() FROM tbl__kinds GROUP BY kind") == [("String", 10)]
 
 
 def test_an_unfinished_mutation_of_the_input_is_waited_for_or_refused(built, monkeypatch):
