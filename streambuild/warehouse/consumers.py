@@ -1,9 +1,11 @@
 """Tells a running consumer from one that was stopped by hand, which the server does not say outright."""
 
 import time
+from contextlib import suppress
 
 from streambuild.sql import names
 from streambuild.sql.quoting import literal
+from streambuild.warehouse.arrivals import is_at_rest
 from streambuild.warehouse.client import Client
 from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.waiting import wait_until
@@ -30,3 +32,9 @@ def has_worked(client: Client, source: str, since: float) -> bool:
 def is_stopped_by_hand(client: Client, source: str) -> bool:
     since = time.monotonic()
     return not wait_until(lambda: has_worked(client, source, since), _PATIENCE_SECONDS)
+
+
+def await_rest(client: Client, source: str) -> None:
+    """Returns as soon as a stopped consumer has ended its cycle, or after a moment in any case."""
+    with suppress(ServerError):
+        wait_until(lambda: is_at_rest(client, source), _PATIENCE_SECONDS, longest_pause=0.004)

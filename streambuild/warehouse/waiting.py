@@ -4,7 +4,9 @@ import time
 from collections.abc import Callable
 
 
-def wait_until(condition: Callable[[], bool], patience: float | None = None) -> bool:
+def wait_until(
+    condition: Callable[[], bool], patience: float | None = None, longest_pause: float = 0.1
+) -> bool:
     """Returns False if `patience` seconds pass first. Most waits are short, so it polls often at first."""
     deadline = None if patience is None else time.monotonic() + patience
     pause = 0.002
@@ -12,5 +14,5 @@ def wait_until(condition: Callable[[], bool], patience: float | None = None) -> 
         if deadline is not None and time.monotonic() > deadline:
             return False
         time.sleep(pause)
-        pause = min(pause * 2, 0.1)
+        pause = min(pause * 2, longest_pause)
     return True

@@ -9,11 +9,12 @@ from streambuild.planner.operations.holds import (
     AwaitInserts,
     AwaitLull,
     AwaitOlderInserts,
+    AwaitRest,
     Hold,
     IfConsuming,
     Release,
 )
-from streambuild.warehouse.consumers import has_worked
+from streambuild.warehouse.consumers import await_rest, has_worked
 from streambuild.warehouse.inspect import read_relations
 
 
@@ -56,6 +57,11 @@ def await_inserts_before_view(operation: AwaitOlderInserts, run: StepRun) -> Non
         for view in read_relations(run.client, [operation.view]).values():
             await_older_inserts(run.session, operation.table, view.age)
         run.settled_views.add(operation.view)
+
+
+@perform.register
+def await_resting_consumer(operation: AwaitRest, run: StepRun) -> None:
+    await_rest(run.client, operation.source)
 
 
 @perform.register

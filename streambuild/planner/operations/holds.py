@@ -64,6 +64,16 @@ class AwaitOlderInserts(Operation):
 
 
 @frozen
+class AwaitRest(Operation):
+    """Only saves time. A DETACH waits for the consumer too, but looks just ten times a second."""
+
+    source: str
+
+    def script(self) -> Iterator[str]:
+        yield comment(f"Wait until the consumer of {self.source} is at rest")
+
+
+@frozen
 class IfConsuming(Operation):
     """Chooses by whether a source's consumer has run during this command. Each hold asks until it has."""
 

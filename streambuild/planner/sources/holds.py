@@ -12,6 +12,7 @@ from streambuild.planner.operations.holds import (
     AwaitInserts,
     AwaitLull,
     AwaitOlderInserts,
+    AwaitRest,
     Hold,
     IfConsuming,
     Release,
@@ -65,21 +66,23 @@ class ConsumerHold(SourceHold):
         # No cycle starts while one of the table's views has no target.
         create_sink = ddl.create_table(sink, [Column("one", "UInt8")], Storage("Null"))
         block = ddl.create_feed(self.work(BLOCKER), sink, f"SELECT 1 AS one FROM {ddl.name(kafka)}")
-        stop = self._either([ddl.system("STOP", kafka)], [block, ddl.drop(sink)])
-        return Hold(self.source, self._either([note], [create_sink]), (*stop, self._detach))
+        stopping = (Statement(ddl.system("STOP", kafka)), AwaitRest(self.source))
+        stop = self._either(stopping, [Statement(block), Statement(ddl.drop(sink))])
+        get_ready = self._either([Statement(note)], [Statement(create_sink)])
+        return Hold(self.source, get_ready, (*stop, self._detach))
 
     def release(self, *, is_first: bool = False) -> Release:
         start = self._either(
-            [self.ddl.system("START", names.kafka(self.source))], [self.ddl.drop(self.work(BLOCKER))]
+            [Statement(self.ddl.system("START", names.kafka(self.source)))],
+            [Statement(self.ddl.drop(self.work(BLOCKER)))],
         )
         return Release(self.source, (self._attach, *start), unless_stalled=is_first)
 
-    def _either(self, stopping: Sequence[str], blocking: Sequence[str]) -> tuple[Operation, ...]:
+    def _either(self, stopping: Sequence[Operation], blocking: Sequence[Operation]) -> tuple[Operation, ...]:
         """Blocking waits out a cycle, but works on older servers and leaves a stopped consumer stopped."""
-        otherwise = tuple(map(Statement, blocking))
         if self.version < FIRST_VERSION_WITH_STOP:
-            return otherwise
-        return (IfConsuming(self.source, tuple(map(Statement, stopping)), otherwise),)
+            return tuple(blocking)
+        return (IfConsuming(self.source, tuple(stopping), tuple(blocking)),)
 
 
 @frozen
