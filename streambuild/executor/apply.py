@@ -56,6 +56,7 @@ def _apply_stage(sessions: Sequence[Session], steps: Sequence[Step]) -> None:
     with sessions[0].step(steps[0].title), ExitStack() as stack:
         for run in runs:
             run.peers = runs
+            run.stalls.look_ahead()
             stack.enter_context(run.until_the_end)
         for phase in zip(*map(_phases, steps), strict=True):
             work = [(operations, run) for operations, run in zip(phase, runs, strict=True) if operations]

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from importlib import import_module
 
+from streambuild.concurrency import meanwhile
 from streambuild.errors import StreamBuildError
 from streambuild.executor.run import Session
 from streambuild.project.sources import KafkaSource
@@ -26,6 +28,16 @@ class Stalls:
         self.sources: set[str] = set()
         # Those whose batch the replay leaves out.
         self._awaited: dict[str, Starts] = {}
+
+    def look_ahead(self) -> None:
+        """Loads the Kafka client beside other work if the first hold may need it, to keep that hold short."""
+
+        def load() -> None:
+            if not all(has_committed(self.session.client, source) for source in self.consumers):
+                import_module("confluent_kafka.admin")
+
+        if self.consumers:
+            meanwhile(load)
 
     def meet(self, source: str, *, replays_a_model: bool) -> Starts:
         """At the first hold. A model's table cannot be replayed from, since it may hold each retry."""

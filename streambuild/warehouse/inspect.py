@@ -21,45 +21,34 @@ IS_MARKED = """startsWith(comment, '{"streambuild":')"""
 IS_REFRESH_COPY = "startsWith(name, '.tmp')"
 # Until they restart, older servers list the tables that they have dropped as detached.
 _FIRST_VERSION_TO_FORGET_DROPPED = (25, 4)
+_DETAILS = f"""engine_full, as_select AS `select`, partition_key, sorting_key, primary_key, storage_policy,
+    total_rows AS rows, ifNull(total_bytes, 0) AS bytes,
+    dateDiff('second', metadata_modification_time, now()) AS age,
+    if(endsWith(engine, 'MergeTree') AND match(create_table_query, {literal(additions.PATTERN)}),
+        create_table_query, '') AS definition,
+    if({IS_MARKED}, '', create_table_query) AS statement"""
 _USUAL_DROP_LIMIT = "50000000000"
 
 
 def read_catalog(client: Client, read: Callable[[Client], dict[str, Relation]] | None = None) -> Catalog:
     """`read` takes the place of `read_relations`."""
-    database = literal(client.database)
-    about = f"""
-        SELECT toUnixTimestamp(now()) AS now,
-            (SELECT groupArray(engine) FROM system.databases WHERE name = {database}) AS engines,
-            (SELECT count() FROM system.settings WHERE name = 'cloud_mode' AND value = '1') AS cloud"""
-    try:
-        (server,) = client.rows(about)
-    except ServerError as error:
-        if error.name != "UNKNOWN_DATABASE":
-            raise
-        client.leave_database()
-        (server,) = client.rows(about)
-    engine = next(iter(server["engines"]), None)
-    if engine is not None:
-        client.enter_database(engine)
-    reading = meanwhile(partial(read or read_relations, client))
+    catalog = open_database(client)
+    engine = catalog.database_engine
+    reading = meanwhile(partial(read or read_relations, client)) if engine else dict
     facts = _read_limits(client)
-    conditions = _read_conditions(client, client.database)
-    detached = read_detached(client)
-    relations = _with_conditions(client, reading(), client.database, conditions)
-    catalog = Catalog(
-        database=client.database,
-        version=client.version,
-        now=server["now"],
-        database_engine=engine,
+    catalog = replace(
+        catalog,
         # A Replicated database is also a cluster of its name. One that cannot be counted may be any size.
         replicas=(facts.get("replicas") or 2) if engine == "Replicated" else 1,
-        cloud=bool(server["cloud"]),
+        cloud=client.setting("cloud_mode") == "1",
         clusters=facts.get("clusters") or {},
         drop_limit=_own_drop_limit(client, facts.get("drop_limit") or 0),
         free_bytes=facts.get("free_bytes"),
     )
     if engine is None:
         return replace(catalog, relations=read_elsewhere(client, {}))
+    conditions, detached = _read_conditions(client, client.database), read_detached(client)
+    relations = _with_conditions(client, reading(), client.database, conditions)
     return replace(
         catalog,
         relations=relations | read_elsewhere(client, relations),
@@ -68,18 +57,40 @@ def read_catalog(client: Client, read: Callable[[Client], dict[str, Relation]] |
     )
 
 
-def read_inventory(client: Client) -> Catalog:
-    """A catalog with only the relations and their marks, which is all that a run needs once it has a plan."""
-    reading = meanwhile(partial(read_relations, client))
-    detached = read_detached(client)
-    relations = reading()
+def open_database(client: Client) -> Catalog:
+    """Enters the database if it exists. The catalog has its engine and the time, and no relations yet."""
+    about = f"""
+        SELECT toUnixTimestamp(now()) AS now, groupArray(engine) AS engines
+        FROM system.databases WHERE name = {literal(client.database)}"""
+    try:
+        (server,) = client.rows(about)
+    except ServerError as error:
+        if error.name != "UNKNOWN_DATABASE":
+            raise
+        client.leave_database()
+        (server,) = client.rows(about)
+    if engine := next(iter(server["engines"]), None):
+        client.enter_database(engine)
     return Catalog(
-        database=client.database,
-        version=client.version,
-        now=0,
-        relations=relations | read_elsewhere(client, relations),
-        detached=detached,
+        database=client.database, version=client.version, now=server["now"], database_engine=engine
     )
+
+
+def read_inventory(client: Client) -> Catalog:
+    """A catalog with only names, columns and marks, which is all that a run needs once it has a plan."""
+    return with_relations(
+        Catalog(database=client.database, version=client.version, now=0),
+        client,
+        partial(read_relations, briefly=True),
+    )
+
+
+def with_relations(
+    catalog: Catalog, client: Client, read: Callable[[Client], dict[str, Relation]]
+) -> Catalog:
+    reading = meanwhile(partial(read, client))
+    detached, relations = read_detached(client), reading()
+    return replace(catalog, relations=relations | read_elsewhere(client, relations), detached=detached)
 
 
 def read_elsewhere(client: Client, relations: dict[str, Relation]) -> dict[str, Relation]:
@@ -118,9 +129,7 @@ def _read_limits(client: Client) -> Row:
             WHERE name = 'max_table_size_to_drop'""",
     }
     outputs = [f"({sql}) AS {name}" for name, sql in queries.items()]
-    rows = _optional(client, f"SELECT {', '.join(outputs)}") or [
-        row for output in outputs for row in _optional(client, f"SELECT {output}")
-    ]
+    rows = _all_or_each(client, outputs, lambda some: f"SELECT {', '.join(some)}")
     return {name: value for row in rows for name, value in row.items()}
 
 
@@ -149,20 +158,22 @@ def read_table_engine(client: Client, table: str) -> str | None:
 
 
 def read_relations(
-    client: Client, names: Collection[str] | None = None, prefix: str = "", database: str | None = None
+    client: Client,
+    names: Collection[str] | None = None,
+    prefix: str = "",
+    database: str | None = None,
+    *,
+    briefly: bool = False,
 ) -> dict[str, Relation]:
+    """`briefly` leaves out sizes and definitions, which take the server most of the time."""
+
     def scope(column: str) -> str:
         chosen = f"has({literal(list(names))}, {column})" if names is not None else "1"
         here = literal(database or client.database)
         return f"database = {here} AND startsWith({column}, {literal(prefix)}) AND {chosen}"
 
     tables = client.rows(f"""
-        SELECT name, engine, toString(uuid) AS uuid, engine_full, as_select AS `select`, partition_key,
-            sorting_key, primary_key, storage_policy, total_rows AS rows, ifNull(total_bytes, 0) AS bytes,
-            dateDiff('second', metadata_modification_time, now()) AS age, comment,
-            if(endsWith(engine, 'MergeTree') AND match(create_table_query, {literal(additions.PATTERN)}),
-                create_table_query, '') AS definition,
-            if({IS_MARKED}, '', create_table_query) AS statement
+        SELECT name, engine, toString(uuid) AS uuid, comment{"" if briefly else f", {_DETAILS}"}
         FROM system.tables WHERE {scope("name")} AND NOT {IS_REFRESH_COPY} ORDER BY name""")
     # Arrays, since some servers write a tuple as an object.
     described = client.rows(f"""
@@ -179,7 +190,7 @@ def read_relations(
             columns=tuple(Column(name, type_) for name, type_, _ in listed),
             comment="" if mark else comment,
             aliases=frozenset(name for name, _, kind in listed if kind == "ALIAS"),
-            additions=tuple(additions.additions(row.pop("definition"))),
+            additions=tuple(additions.additions(row.pop("definition", ""))),
             **row,
         )
     return relations
@@ -233,10 +244,7 @@ def _read_conditions(client: Client, database: str) -> list[Row]:
     selects = [
         f"SELECT DISTINCT table, '{name}' AS condition FROM {where}" for name, where in conditions.items()
     ]
-    try:
-        return client.rows(" UNION ALL ".join(selects))
-    except ServerError:
-        return [row for select in selects for row in _optional(client, select)]
+    return _all_or_each(client, selects, " UNION ALL ".join)
 
 
 def _with_conditions(
@@ -271,6 +279,14 @@ def _read_dependents(client: Client, relations: dict[str, Relation]) -> tuple[De
     )
     rows = client.rows(f"SELECT * FROM ({' UNION ALL '.join(selects)}) ORDER BY database, name")
     return tuple(Dependent(**row) for row in rows)
+
+
+def _all_or_each(client: Client, parts: list[str], join: Callable[[list[str]], str]) -> list[Row]:
+    """Asks for all parts in one query. If that fails, it asks for each, and leaves out those that fail."""
+    try:
+        return client.rows(join(parts))
+    except ServerError:
+        return [row for part in parts for row in _optional(client, join([part]))]
 
 
 def _optional(client: Client, sql: str) -> list[Row]:

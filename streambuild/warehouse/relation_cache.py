@@ -6,12 +6,19 @@ and asks for the definitions of only those that have changed.
 
 import threading
 import time
+from dataclasses import replace
 from functools import lru_cache
 
 from streambuild.catalog import Catalog, Relation
 from streambuild.sql.quoting import literal
 from streambuild.warehouse.client import Client
-from streambuild.warehouse.inspect import IS_REFRESH_COPY, read_detached, read_elsewhere, read_relations
+from streambuild.warehouse.inspect import (
+    IS_REFRESH_COPY,
+    open_database,
+    read_elsewhere,
+    read_relations,
+    with_relations,
+)
 
 # The panels of a page ask together, and may share a listing that began this many seconds before they did.
 _TOGETHER = 0.1
@@ -60,21 +67,10 @@ class _Cache:
 
 def read_catalog_for_reports(client: Client) -> Catalog:
     """A catalog without what only a plan needs: limits, dependents, and the conditions of the tables."""
-    (server,) = client.rows(f"""
-        SELECT toUnixTimestamp(now()) AS now, groupArray(engine) AS engines
-        FROM system.databases WHERE name = {literal(client.database)}""")
-    engine, relations = next(iter(server["engines"]), None), {}
-    if engine:
-        client.enter_database(engine)
-        relations = read_changed_relations(client)
-    return Catalog(
-        database=client.database,
-        version=client.version,
-        now=server["now"],
-        database_engine=engine,
-        relations=relations | read_elsewhere(client, relations),
-        detached=read_detached(client) if engine else {},
-    )
+    catalog = open_database(client)
+    if catalog.database_engine is None:
+        return replace(catalog, relations=read_elsewhere(client, {}))
+    return with_relations(catalog, client, read_changed_relations)
 
 
 def read_changed_relations(client: Client) -> dict[str, Relation]:

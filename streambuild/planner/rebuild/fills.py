@@ -65,6 +65,8 @@ class Fills:
                 source = self.draft.graph.sources[model.source or ""]
                 assert isinstance(source, StreamSource)
                 self._fill_from_stream(model, source, model.name in ordered)
+                if model.driving not in self.closure.models:
+                    self._try_view(model)
         connect_shadows(self.closure, self.step, self.inputs)
         if not any(model.into or len(model.query.references) > 1 for model in streaming):
             spools = self.step.spools
@@ -96,8 +98,6 @@ class Fills:
     def _fill_from_stream(self, model: Model, source: StreamSource, ordered: bool) -> None:
         closure, window = self.closure, self.windows[model.name]
         is_root = model.driving not in closure.models
-        if is_root:
-            self._try_view(model)
         views = () if is_root else (self._shadow_view(model),)
         if self._only_passes_on(model):
             self.step.prepare += views
