@@ -5,8 +5,9 @@ import secrets
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from streambuild.api import Workspace
 from streambuild.compiler.compile import compile_project, recovery_graph
@@ -27,6 +28,8 @@ class Snapshot:
     problems: tuple[Diagnostic, ...] = ()
     # Then also their settings and sources alone, if those are sound. See `compile_for_recovery`.
     recovery: Graph | None = None
+    # What the lineage page has drawn of `graph`, by the page's parameters.
+    drawings: dict[tuple[str, ...], dict[str, Any]] = field(default_factory=dict, init=False, compare=False)
 
 
 class LiveProject:

@@ -131,7 +131,9 @@ class Client:
 
     def rows(self, sql: str, settings: Settings | None = None, query_id: str | None = None) -> list[Row]:
         body = self.raw(sql, "JSONEachRow", {**self._changeable(_FEW_ROWS), **(settings or {})}, query_id)
-        return [json.loads(line) for line in body.decode(errors="replace").split("\n") if line]
+        lines = filter(None, body.decode(errors="replace").split("\n"))
+        found: list[Row] = json.loads(f"[{','.join(lines)}]")
+        return found
 
     def value(self, sql: str, settings: Settings | None = None) -> Any:
         """The first column of the first row, or None."""

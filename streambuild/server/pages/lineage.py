@@ -1,6 +1,6 @@
 """The page /lineage, which draws the project's graph."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,13 +30,13 @@ class _Label:
     glyph: str
     detail: str
     link: str
-    # The model's state as `status` reports it. None if it is `current`.
-    state: str | None = None
+    # The models or the sink whose state it shows.
+    members: Sequence[str] = ()
     tooltip: str = ""
 
 
 def page(visit: Visit) -> Response:
-    return visit.render("lineage.html", **_drawn(visit, {}))
+    return visit.render("lineage.html", **_drawn(visit), marks={}, is_offline=False)
 
 
 def panel(visit: Visit) -> Response:
@@ -44,14 +44,26 @@ def panel(visit: Visit) -> Response:
     try:
         workspace = visit.workspace
         sinks = meanwhile(lambda: read_sink_statuses(workspace) if visit.graph.sinks else {})
-        marks, is_offline = {name: state.word for name, state in model_states(workspace).items()}, False
-        marks |= {name: sink.standing for name, sink in sinks().items()}
+        states, is_offline = {name: state.word for name, state in model_states(workspace).items()}, False
+        states |= {name: sink.standing for name, sink in sinks().items()}
     except StreamBuildError:
-        marks, is_offline = {}, True
-    return visit.render("panels/graph.html", **_drawn(visit, marks) | {"is_offline": is_offline})
+        states, is_offline = {}, True
+    drawn = _drawn(visit)
+    marks = {name: _mark(label.members, states) for name, label in drawn["labels"].items()}
+    return visit.render("panels/graph.html", **drawn, marks=marks, is_offline=is_offline)
 
 
-def _drawn(visit: Visit, states: Mapping[str, str]) -> dict[str, Any]:
+def _drawn(visit: Visit) -> dict[str, Any]:
+    """The latest drawing is kept, since the panel asks for its page's one every few seconds."""
+    asked = tuple(map(visit.text, ("focus", "pipeline", "direction", "find", "level")))
+    kept = visit.snapshot.drawings
+    if (drawn := kept.get(asked)) is None:
+        kept.clear()
+        drawn = kept[asked] = _draw(visit)
+    return drawn
+
+
+def _draw(visit: Visit) -> dict[str, Any]:
     graph, focus, pipeline = visit.graph, visit.text("focus"), visit.text("pipeline")
     direction = visit.choice("direction", "both", "upstream", "downstream")
     everything = {**graph.sources, **graph.models}
@@ -75,16 +87,15 @@ def _drawn(visit: Visit, states: Mapping[str, str]) -> dict[str, Any]:
     drawing = draw_pipelines(graph) if level == "pipelines" else draw_models(graph, shown)
     return {
         "drawing": drawing,
-        "labels": {node.name: _label(graph, node.name or "", focus, states) for node in drawing.nodes},
+        "labels": {node.name: _label(graph, node.name or "", focus) for node in drawing.nodes},
         "node_height": NODE_HEIGHT,
         "focus": focus,
         "direction": direction,
         "level": level,
-        "is_offline": False,
     }
 
 
-def _label(graph: Graph, name: str, focus: str, states: Mapping[str, str]) -> _Label:
+def _label(graph: Graph, name: str, focus: str) -> _Label:
     """What a node shows and links to. A first click focuses on the node, and a second opens its page."""
     if name in graph.pipelines:
         pipeline = graph.pipelines[name]
@@ -92,13 +103,9 @@ def _label(graph: Graph, name: str, focus: str, states: Mapping[str, str]) -> _L
         glyph = "lock" if pipeline.protection else "deployments" if pipeline.mode == "virtual" else "lineage"
         tooltip = pipeline.mode + ", protected" * bool(pipeline.protection)
         link = url("lineage", pipeline=name)
-        return _Label(
-            "pipeline", glyph, counted(len(members), "model"), link, _mark(members, states), tooltip
-        )
+        return _Label("pipeline", glyph, counted(len(members), "model"), link, members, tooltip)
     if sink := graph.sinks.get(name):
-        return _Label(
-            "sink", "sink", f"{sink.kind} sink", url("sinks", name), _mark([name], states), sink.address
-        )
+        return _Label("sink", "sink", f"{sink.kind} sink", url("sinks", name), [name], sink.address)
     role = "model" if name in graph.models else "source"
     link = url(f"{role}s", name) if name == focus else url("lineage", focus=name)
     if role == "source":
@@ -107,7 +114,7 @@ def _label(graph: Graph, name: str, focus: str, states: Mapping[str, str]) -> _L
     model = graph.models[name]
     engine = model.storage.family.removesuffix("MergeTree") or "MergeTree" if model.storage else model.kind
     engine = model.schedule.in_words if model.schedule else engine
-    return _Label(role, model.kind, engine, link, _mark([name], states), model.description)
+    return _Label(role, model.kind, engine, link, [name], model.description)
 
 
 def _mark(models: Iterable[str], states: Mapping[str, str]) -> str | None:
