@@ -13,9 +13,9 @@ from streambuild.frozen import frozen
 from streambuild.planner.layout import Layout
 from streambuild.sql.lexer import nest, tokenize
 from streambuild.sql.references import parse_query
-from streambuild.warehouse.client import Settings
 from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.inspect import read_catalog
+from streambuild.warehouse.request_settings import Settings
 from streambuild.workspace import Workspace
 
 # Writes go through plans and their gates.
@@ -48,7 +48,7 @@ def query(workspace: Workspace, sql: str, limit: int | None = None) -> Result:
     with _explained():
         client = workspace.clients[0]
         body = client.raw(
-            _resolved(workspace, sql), None, {**client.personal, **_READ_ONLY, **_AS_JSON, **limits}
+            _resolved(workspace, sql), None, {**client.settings.personal, **_READ_ONLY, **_AS_JSON, **limits}
         )
     try:
         answer = json.loads(body.decode(errors="replace"), parse_float=_exact)
@@ -64,7 +64,13 @@ def export_query(workspace: Workspace, sql: str, path: Path, *, raw: bool) -> No
 
     with _explained():
         client = workspace.clients[0]
-        export(client, _resolved(workspace, sql), path, raw=raw, settings={**client.personal, **_READ_ONLY})
+        export(
+            client,
+            _resolved(workspace, sql),
+            path,
+            raw=raw,
+            settings={**client.settings.personal, **_READ_ONLY},
+        )
 
 
 def _exact(digits: str) -> float | str:

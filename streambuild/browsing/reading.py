@@ -11,8 +11,9 @@ from streambuild.errors import StreamBuildError
 from streambuild.project.settings import Connection
 from streambuild.project.sources import KafkaSource
 from streambuild.sql.column_types import KEEP_SCALE
-from streambuild.warehouse.client import Client, Row, Settings, Work
+from streambuild.warehouse.client import Client, Row, Work
 from streambuild.warehouse.failures import ServerError
+from streambuild.warehouse.request_settings import Settings
 
 _LOOKING: Settings = {"readonly": 2, "max_rows_to_read": 2_000_000_000, **KEEP_SCALE}
 
@@ -28,7 +29,7 @@ class BoundedClient(Client):
 
     def __init__(self, connection: Connection, database: str, seconds: int) -> None:
         super().__init__(connection, database, read_timeout=seconds + 3)
-        self._own |= {"max_execution_time": seconds}
+        self.settings.add({"max_execution_time": seconds})
 
     def until(self, left: threading.Event) -> "BoundedClient":
         """A client on the same connections, which sends no more queries once `left` is set."""

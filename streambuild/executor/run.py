@@ -15,9 +15,10 @@ from streambuild.executor.fence import Fence
 from streambuild.executor.lock import Lock
 from streambuild.sql.quoting import literal
 from streambuild.warehouse import waiting
-from streambuild.warehouse.client import Client, Row, Settings, Work
+from streambuild.warehouse.client import Client, Row, Work
 from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.inspect import read_identities
+from streambuild.warehouse.request_settings import Settings
 
 T = TypeVar("T")
 TOO_LATE = "Too late to cancel this step: finishing the switch."

@@ -11,6 +11,8 @@ from streambuild.sql.quoting import Scalar, identifier, literal
 from streambuild.sql.secrets import LOGIN, Reveal, hidden
 from streambuild.sql.snapshots import snapshot_engine
 
+FIRST_VERSION_WITH_PARALLEL = (25, 8)
+
 
 def column_list(columns: Iterable[str]) -> str:
     return ", ".join(map(identifier, columns))

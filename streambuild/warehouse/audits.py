@@ -5,8 +5,9 @@ import json
 from streambuild.frozen import frozen
 from streambuild.sql.column_types import KEEP_SCALE
 from streambuild.sql.query import subquery
-from streambuild.warehouse.client import MERGED, Client, Row, Settings
+from streambuild.warehouse.client import MERGED, Client, Row
 from streambuild.warehouse.inherited import WHOLE_RESULTS
+from streambuild.warehouse.request_settings import Settings
 from streambuild.wording import Digits
 
 SAMPLE_ROWS = 5
@@ -21,7 +22,7 @@ class Violations:
 def find_violations(
     client: Client, sql: str, settings: Settings | None = None, query_id: str | None = None
 ) -> Violations:
-    personal = {name: value for name, value in client.personal.items() if name not in WHOLE_RESULTS}
+    personal = {name: value for name, value in client.settings.personal.items() if name not in WHOLE_RESULTS}
     sent = {**personal, **MERGED, **(settings or {})}
     (row,) = client.rows(f"SELECT count() AS violations FROM {subquery(sql)}", sent, query_id)
     if not row["violations"]:

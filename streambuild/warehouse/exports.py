@@ -13,8 +13,9 @@ from typing import IO
 from streambuild.errors import StreamBuildError
 from streambuild.sql.lexer import tokenize
 from streambuild.sql.query import subquery
-from streambuild.warehouse.client import Client, Settings
+from streambuild.warehouse.client import Client
 from streambuild.warehouse.failures import ServerError
+from streambuild.warehouse.request_settings import Settings
 
 _CSV: Settings = {
     "format_csv_delimiter": ",",

@@ -40,7 +40,7 @@ def read_catalog(client: Client, read: Callable[[Client], dict[str, Relation]] |
         catalog,
         # A Replicated database is also a cluster of its name. One that cannot be counted may be any size.
         replicas=(facts.get("replicas") or 2) if engine == "Replicated" else 1,
-        cloud=client.setting("cloud_mode") == "1",
+        cloud=client.settings.value("cloud_mode") == "1",
         clusters=facts.get("clusters") or {},
         drop_limit=_own_drop_limit(client, facts.get("drop_limit") or 0),
         free_bytes=facts.get("free_bytes"),
@@ -108,7 +108,7 @@ def read_elsewhere(client: Client, relations: dict[str, Relation]) -> dict[str, 
 def _own_drop_limit(client: Client, servers: int) -> int:
     """A setting of the connection or the user's profile takes the place of the server's limit."""
     name = "max_table_size_to_drop"
-    own = client.setting(name)
+    own = client.settings.value(name)
     is_set = own is not None and (name in client.connection.settings or own != _USUAL_DROP_LIMIT)
     # The server knows best what a value such as `50G` comes to.
     return (

@@ -8,9 +8,10 @@ from typing import TypeAlias
 from streambuild.frozen import frozen
 from streambuild.planner.operations.proofs import Proof
 from streambuild.planner.recomputation import CannotJudge
-from streambuild.warehouse.client import Client, Row, Settings
+from streambuild.warehouse.client import Client, Row
 from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.in_flight import await_rows_in_flight
+from streambuild.warehouse.request_settings import Settings
 
 # The numbers of each bucket.
 Measurement: TypeAlias = dict[str, list[int]]

@@ -10,9 +10,10 @@ from streambuild.concurrency import AT_ONCE, concurrently
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import literal
 from streambuild.sql.stand_ins import with_stand_ins
-from streambuild.warehouse.client import Client, Settings
+from streambuild.warehouse.client import Client
 from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.inspect import IS_MARKED
+from streambuild.warehouse.request_settings import Settings
 
 # Computes every column of every row. Without the limit, the server may apply a later view's filter first.
 _IN_FULL = f"(SELECT * FROM {{}} WHERE NOT ignore(*) LIMIT {10**15})"
@@ -58,7 +59,7 @@ class Rehearsal:
 
     def failures(self, rows: str, *, with_margin: bool) -> dict[str, ServerError]:
         """The views that throw on `rows`, a subquery. Raises instead if the server only lacks resources."""
-        limit = int(self.client.setting("max_memory_usage") or 0)
+        limit = int(self.client.settings.value("max_memory_usage") or 0)
         # The real insert also holds what it writes.
         settings: Settings = {"max_memory_usage": limit // 2} if limit and with_margin else {}
         trials = list(self._trials(self.table, rows))

@@ -11,9 +11,10 @@ from typing import Any, TypeAlias
 from streambuild.project.sources import KafkaSource
 from streambuild.sql.ddl import structure
 from streambuild.sql.quoting import literal
-from streambuild.warehouse.client import Client, Settings
+from streambuild.warehouse.client import Client
 from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.registry import avro_schema, latest_version, talking_to_registry
+from streambuild.warehouse.request_settings import Settings
 
 # Gives one message for each line, or raises Unfit.
 Serializer: TypeAlias = Callable[[Sequence[str]], list[bytes]]

@@ -12,7 +12,8 @@ from itertools import zip_longest
 
 from streambuild.checks.verify.reconciling import Side, differences
 from streambuild.sql.quoting import literal
-from streambuild.warehouse.client import Client, Row, Settings
+from streambuild.warehouse.client import Client, Row
+from streambuild.warehouse.request_settings import Settings
 
 # How many suspect keys are read again in one round, over all buckets together.
 _SAMPLE = 20_000

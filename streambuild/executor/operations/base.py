@@ -5,10 +5,9 @@ from functools import singledispatch
 
 from streambuild.executor.step_run import StepRun
 from streambuild.planner.operations.base import Operation, Statement
-from streambuild.sql.ddl import in_parallel
+from streambuild.sql.ddl import FIRST_VERSION_WITH_PARALLEL, in_parallel
 from streambuild.warehouse.failures import ServerError
 
-FIRST_VERSION_WITH_PARALLEL = (25, 8)
 # Well within the default `max_query_size`, which a user may not be allowed to raise.
 _MOST_CHARACTERS = 100_000
 

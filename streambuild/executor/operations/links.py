@@ -19,7 +19,7 @@ def link(operation: Link, run: StepRun) -> None:
     input = operation.input
     assert input.snapshot
     with run.session.step(operation.title):
-        run.client.require_whole_results()
+        run.client.settings.require_whole_results()
         cut = _copy_cut_parts(operation, run) if operation.recomputed else []
         run.history[input.table].require_whole(run.session, input)
         for start in range(0, len(cut), _PARTS_PER_STATEMENT):

@@ -11,8 +11,8 @@ from streambuild.executor.operations.base import perform, perform_all
 from streambuild.executor.step_run import StepRun
 from streambuild.planner.operations.replays import CatchUp, Drain, Fill, Replay, Spool
 from streambuild.sql.query import subquery
-from streambuild.warehouse.client import Settings
 from streambuild.warehouse.inherited import WHOLE_RESULTS
+from streambuild.warehouse.request_settings import Settings
 
 # Few enough rows to add within the last hold.
 _CAUGHT_UP = 10_000
@@ -30,7 +30,7 @@ def replay(operation: Replay, run: StepRun) -> None:
     session, fill, input = run.session, operation.fill, operation.input
     title = operation.title
     with session.step(title):
-        run.client.require_whole_results()
+        run.client.settings.require_whole_results()
         if input is None:
             insert(run, fill, Chunk("", 0))
             return

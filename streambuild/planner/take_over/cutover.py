@@ -18,9 +18,9 @@ from streambuild.planner.sources.holds import TableHold
 from streambuild.planner.sources.managed import ManagedSource
 from streambuild.planner.steps import StepDraft
 from streambuild.planner.take_over.matching import Handover
-from streambuild.planner.take_over.sides import FIRST_VERSION_WITH_START_TIME, Sides
+from streambuild.planner.take_over.sides import Sides
 from streambuild.sql import names
-from streambuild.sql.ddl import column_list, insertable
+from streambuild.sql.ddl import FIRST_VERSION_WITH_PARALLEL, column_list, insertable
 from streambuild.sql.query import subquery
 from streambuild.sql.quoting import identifier
 from streambuild.sql.stored import Place
@@ -226,5 +226,5 @@ class Cutover:
 
     def _as_one(self, statements: list[Statement]) -> list[Statement]:
         """Where the server can, it gets these as one statement, which a killed client cannot cut short."""
-        can_join = self.draft.catalog.version >= FIRST_VERSION_WITH_START_TIME
+        can_join = self.draft.catalog.version >= FIRST_VERSION_WITH_PARALLEL
         return [*(replace(statement, with_next=can_join) for statement in statements[:-1]), *statements[-1:]]

@@ -11,7 +11,7 @@ from streambuild.planner.draft import Draft
 from streambuild.planner.operations.base import Statement
 from streambuild.sql.query import subquery
 
-# It knows when an insert began, and runs several statements as one.
+# It knows when an insert began.
 FIRST_VERSION_WITH_START_TIME = (25, 8)
 # The moment lies this far ahead when it is written, so that no insert can have passed it unaware.
 _SECONDS_AHEAD = 2

@@ -17,13 +17,14 @@ from streambuild.project.encoding import find_encoding
 from streambuild.project.sources import FileSource
 from streambuild.sql.ddl import column_list, structure
 from streambuild.sql.quoting import literal
-from streambuild.warehouse.client import Client, Settings
+from streambuild.warehouse.client import Client
 from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.inspect import read_relations
 from streambuild.warehouse.lookups import parquet
 from streambuild.warehouse.lookups.records import Records, blocks, file_error, open_records
 from streambuild.warehouse.lookups.spelling import BadValue, Habits, Locale, survey_habits
 from streambuild.warehouse.lookups.values import ValueType, converter, quoted
+from streambuild.warehouse.request_settings import Settings
 
 _MOST_PROBLEMS = 10
 _PARSING: Settings = {
