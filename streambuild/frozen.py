@@ -36,7 +36,8 @@ def frozen(cls: Any = None, /, *, kw_only: bool = False) -> Any:
         # Without a docstring, `dataclass` spends time on writing one.
         twin = type(cls.__name__, cls.__bases__, {**body, "__annotations__": annotations, "__doc__": "Twin"})
         dataclass(twin, eq=False, repr=False, kw_only=kw_only)
-        for name in _ADDED:
+        # The twin's defaults take the place of each `field(default=...)`.
+        for name in (*(annotations.keys() & vars(twin).keys()), *_ADDED):
             setattr(cls, name, vars(twin)[name])
         names = [each.name for each in fields(cls) if each.compare]
         return attrgetter(*names) if names else lambda _: ()

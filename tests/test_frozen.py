@@ -11,7 +11,9 @@ def test_a_frozen_class_compares_hashes_and_prints_by_its_fields():
         x: int
         y: int = 0
         secret: str = field(default="", repr=False, compare=False)
+        unit: str = field(default="m", repr=False, init=False)
 
+    assert Point(1).unit == "m"
     assert Point(1, secret="a") == Point(1, 0) != Point(1, 2)
     assert len({Point(1, secret="a"), Point(1), Point(2)}) == 2
     assert repr(Point(1, secret="a")).endswith("Point(x=1, y=0)")

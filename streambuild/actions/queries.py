@@ -84,7 +84,9 @@ def _explained() -> Iterator[None]:
         yield
     except ServerError as error:
         hint = _ONLY_READS if error.name == "READONLY" else error.diagnostics[0].hint
-        if re.fullmatch(r"Setting \w+ is readonly", error.message):
+        if re.match(
+            r"Cannot modify '(?!readonly')\w+' setting|Setting \w+ should not be changed", error.message
+        ):
             hint = "This user may not change it. For one that only reads, set `readonly = 2` in its profile."
         raise StreamBuildError(error.summary, hint) from None
 

@@ -21,8 +21,8 @@ _ALWAYS: Settings = {
 }
 # Progress reports keep a long statement's connection busy. `connection.settings` may override these.
 _PROGRESS: Settings = {"send_progress_in_http_headers": 1, "http_headers_progress_interval_ms": 20_000}
-# For a person's own queries, unless the connection says otherwise. A replay must not have them.
-_LENIENT = {"date_time_input_format": "best_effort", "cast_string_to_dynamic_use_inference": "1"}
+# For times that a person has typed, which older servers would refuse. A replay must not have it.
+_LENIENT = {"date_time_input_format": "best_effort"}
 _WRITING: Settings = {
     "async_insert": 0,
     "insert_deduplicate": 0,
@@ -74,6 +74,15 @@ class RequestSettings:
             if self._may_change(name) and self.value(name) != value
         }
 
+    @property
+    def lenient(self) -> dict[str, str]:
+        """For SQL of the user's that no live view runs. A value that the user has chosen stands."""
+        return {
+            name: value
+            for name, value in self.changeable(_LENIENT).items()
+            if name not in self._connection.settings and self.value(name) == self._known[name].built_in
+        }
+
     def for_request(self, asked: Settings | None, *, writes: bool) -> dict[str, Scalar]:
         own = {**self._own, **(_WRITING if writes else {})}
         settings = {name: value for name, value in self._connection.settings.items() if name not in _PROGRESS}
@@ -94,10 +103,8 @@ class RequestSettings:
         users_values = {name: setting.value for name, setting in self._known.items()}
         built_in = {name: setting.built_in for name, setting in self._known.items()}
         live = self.changeable(inherited.live_values(asked, users_values, built_in, elements))
-        self.personal = {name: self.value(name) or "" for name in live if name not in self._own}
-        self.personal |= self.changeable(
-            {name: value for name, value in _LENIENT.items() if name not in asked}
-        )
+        own_values = {name: self.value(name) or "" for name in live if name not in self._own}
+        self.personal = {**self.lenient, **own_values}
         self._own = {**live, **self._own}
 
     def require_whole_results(self) -> None:

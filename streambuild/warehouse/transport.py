@@ -10,7 +10,7 @@ import socket
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import unquote, urlencode
 from urllib.request import getproxies_environment, proxy_bypass_environment  # type: ignore[attr-defined]
 
 import urllib3
@@ -70,14 +70,14 @@ class Transport:
             "cert_reqs": "CERT_REQUIRED" if connection.verify else "CERT_NONE",
             "ca_certs": connection.ca_cert,
         }
-        proxy = _proxy_for(connection, address)
+        self._proxy = _proxy_for(connection, address)
+        self._url = url if self._proxy else "/"
         with self._explaining():
             self._pool = (
-                urllib3.ProxyManager(proxy, **options)
-                if proxy
+                urllib3.ProxyManager(self._proxy, proxy_headers=_proxy_login(self._proxy), **options)
+                if self._proxy
                 else urllib3.PoolManager(**options).connection_from_url(url)
             )
-        self._url = url if proxy else "/"
 
     def read(self, sql: str, parameters: Mapping[str, Scalar]) -> bytes:
         """Asks a second time if the connection breaks, as when the server closes an idle one."""
@@ -142,6 +142,12 @@ class Transport:
         try:
             yield
         except HTTPError as error:
+            if self._proxy and re.search("Proxy|LocationParse", repr(error)):
+                raise Unreachable(
+                    f"ClickHouse at {self._connection.address} cannot be reached through the proxy.",
+                    "`http_proxy` or `https_proxy` must name a running HTTP proxy. "
+                    "To go without it, add the host to `no_proxy`.",
+                ) from None
             raise unreachable(str(error), self._connection, self._has_answered) from None
 
 
@@ -155,3 +161,12 @@ def _proxy_for(connection: Connection, address: str) -> str | None:
         return None
     proxy = proxies.get(scheme)
     return f"{scheme}://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _proxy_login(proxy: str) -> dict[str, str]:
+    login = urllib3.util.parse_url(proxy).auth
+    return (
+        urllib3.make_headers(proxy_basic_auth=unquote(login), proxy_basic_auth_encoding="utf-8")
+        if login
+        else {}
+    )

@@ -178,3 +178,14 @@ def test_shards_are_counted_together_and_each_runs_the_hooks(two_shards, tmp_pat
         project.edit(PARSED, "id >= 20", "id < 30")
         project.build()
         assert project.value("SELECT count() FROM tbl__parsed", 1) == 0
+
+
+@pytest.mark.also_on_older
+def test_a_hook_and_a_query_may_write_a_time_in_iso_form(project):
+    project.model("one", "SELECT 1::UInt8 AS one", "kind view")
+    project.execute("CREATE TABLE log (at DateTime('UTC')) ENGINE = MergeTree ORDER BY at")
+    project.write("hooks/log.sql", "INSERT INTO log VALUES ('2024-01-01T10:00:00+02:00')")
+    project.configure(HOOKS)
+    project.build()
+    typed = "SELECT at FROM format(CSV, 'at DateTime', '2024-01-01T08:00:00Z')"
+    assert project.json("query", f"SELECT count() FROM log WHERE at IN ({typed})")["rows"] == [[1]]

@@ -24,6 +24,8 @@ PROFILES = {
     "hasty": f"{_BREAKS}<max_execution_time>2</max_execution_time><max_block_size>10</max_block_size>",
     "fixed": f"{_BREAKS}<constraints><timeout_overflow_mode><const/></timeout_overflow_mode></constraints>",
     "eastern": "<session_timezone>Asia/Tokyo</session_timezone>",
+    "american": "<date_time_input_format>best_effort_us</date_time_input_format>",
+    "frozen": "<readonly>1</readonly>",
 }
 
 
@@ -96,6 +98,9 @@ def test_no_setting_of_the_user_s_profile_changes_a_replay(with_profiles):
     project.model("hours", HOURS, 'order_by ["id"]')
     project.build("--username", "eastern")
     assert hours_that_differ(project) == 0
+    asking = ["query", "SELECT getSetting('date_time_input_format')", "--username"]
+    assert "best_effort_us" in project.run(*asking, "american").stdout
+    assert "readonly = 2" in project.run(*asking, "frozen", code=1).output
     assert "fixes timeout_overflow_mode at break" in project.build("--username", "fixed", code=1)
     project.model(
         "slow", 'SELECT id::UInt64 AS id, sleep(2.5)::UInt8 AS nap FROM __ref("parsed")', "order_by []"

@@ -103,6 +103,21 @@ def test_a_new_sink_gets_the_rows_of_a_batch_that_began_before_it(project, virtu
     assert sent[since - project.sent :] == list(range(since, project.sent))
 
 
+def test_a_new_sink_gets_the_rows_of_a_refresh_that_began_before_it(project):
+    project.execute("CREATE TABLE slow (id UInt64) ENGINE = MergeTree ORDER BY id")
+    slowly = f"SELECT (id + sleepEachRow(2))::UInt64 AS id FROM {project.database}.slow"
+    project.model("copies", slowly, 'refresh "1 YEAR", append true')
+    project.build()
+    project.execute("INSERT INTO slow VALUES (7)")
+    project.execute("SYSTEM REFRESH VIEW mv__copies")
+    declare(project, kafka_sink(project, model="copies"))
+    project.build("--changed")
+    before_it = project.value("SELECT count() FROM tbl__copies")
+    project.run("refresh")
+    drained(project)
+    assert sent_ids(project) == [7] * (project.value("SELECT count() FROM tbl__copies") - before_it) != []
+
+
 @pytest.mark.long
 def test_a_sink_follows_a_rename_and_a_move_and_outlives_destroy(built):
     project = built

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from base64 import b64encode
 from contextlib import contextmanager
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -78,14 +79,23 @@ def test_the_environments_proxy_is_used_except_for_this_machine(client, monkeypa
     forwarded = []
 
     def forward(data):
-        forwarded.extend(re.findall(rb"^POST (http://[^/]+)", data))
+        forwarded.extend(
+            re.findall(rb"(?i)(?<=^POST )http://[^/]+|(?<=Proxy-Authorization: Basic )\S+", data)
+        )
         return re.sub(rb"^POST http://[^/]+", b"POST ", data)
 
     with proxy(client.connection.port, forward) as port:
-        monkeypatch.setenv("http_proxy", f"127.0.0.1:{port}")
+        monkeypatch.setenv("http_proxy", f"me:a%40b@127.0.0.1:{port}")
         monkeypatch.setenv("no_proxy", "other.invalid")
         assert Client(client.connection, client.database).value("SELECT 1") == 1
         assert forwarded == []
         far = replace(client.connection, host="warehouse.invalid", port=8123)
         assert Client(far, client.database).value("SELECT 2") == 2
-    assert set(forwarded) == {b"http://warehouse.invalid:8123"}
+    assert set(forwarded) == {b"http://warehouse.invalid:8123", b64encode(b"me:a@b")}
+
+    # The first has closed by now.
+    for unusable in (f"127.0.0.1:{port}", "socks5://127.0.0.1:1", "http://me:hunter2@127.0.0.1:x"):
+        monkeypatch.setenv("http_proxy", unusable)
+        with pytest.raises(Unreachable, match="through the proxy") as raised:
+            Client(far, client.database)
+        assert "hunter2" not in str(raised.value)

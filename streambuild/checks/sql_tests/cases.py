@@ -107,7 +107,7 @@ def _diff(client: Client, columns: tuple[str, ...], signed_rows: str) -> RowDiff
             FROM ({signed_rows}) GROUP BY texts HAVING surplus != 0
         )
         ORDER BY texts LIMIT {SHOWN_ROWS} BY unexpected""",
-        {**READ_ONLY, **KEEP_SCALE},
+        {**client.settings.lenient, **READ_ONLY, **KEEP_SCALE},
     )
     missing, unexpected = (
         tuple(DifferingRow(tuple(row["texts"]), row["copies"]) for row in rows if row["unexpected"] == side)

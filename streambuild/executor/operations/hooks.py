@@ -14,5 +14,5 @@ def run_hooks(operation: RunHooks, run: StepRun) -> None:
             for hook in hooks:
                 with run.blaming(file, hook.line):
                     # A hook can be run again, so a cancelled run need not wait for it.
-                    run.session.execute(hook.sql, slow=True)
+                    run.session.execute(hook.sql, run.client.settings.lenient, slow=True)
     perform(operation.record, run)

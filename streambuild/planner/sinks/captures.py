@@ -74,9 +74,9 @@ def move_capture(
     # A first capture needs the hold too: a consumer would pass it by until its present batch ends.
     before = sink.table.built if sink.table else None
     draft.hold(step, [before.source if before else None, target.source if target else None])
-    if sink.table and target and target.table == sink.table.name and not target.shadow:
+    if target and not target.shadow and (table := draft.catalog.relations.get(target.table)):
         # A scheduled model has no source to hold.
-        stops = stop_refreshes(draft, sink.table)
+        stops = stop_refreshes(draft, table)
         if stops and stops[0] not in step.checks:
             step.checks += stops
             step.after_release += start_refreshes(draft, stops)
