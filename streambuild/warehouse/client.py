@@ -169,8 +169,15 @@ class Client:
 
     def _ask_about_server(self) -> tuple[tuple[int, int], dict[str, Setting]]:
         def ask(sql: str) -> Row:
+            query = f"{sql} FORMAT JSONEachRow"
             with self._translated():
-                answer = self._transport.read(f"{sql} FORMAT JSONEachRow", {})
+                answer = self._transport.read(query, {})
+                if not answer and self._transport.read(query, {"offset": 0}):
+                    raise StreamBuildError(
+                        f"The profile of `{self.connection.username}` sets offset, "
+                        "with which every query leaves out rows.",
+                        "Set it to 0.",
+                    )
             try:
                 row: Row = json.loads(answer)
                 row["version"] = tuple(map(int, row["version"].split(".")[:2]))

@@ -26,6 +26,7 @@ PROFILES = {
     "eastern": "<session_timezone>Asia/Tokyo</session_timezone>",
     "american": "<date_time_input_format>best_effort_us</date_time_input_format>",
     "frozen": "<readonly>1</readonly>",
+    "skipping": "<offset>1</offset>",
 }
 
 
@@ -102,6 +103,7 @@ def test_no_setting_of_the_user_s_profile_changes_a_replay(with_profiles):
     assert "best_effort_us" in project.run(*asking, "american").stdout
     assert "readonly = 2" in project.run(*asking, "frozen", code=1).output
     assert "fixes timeout_overflow_mode at break" in project.build("--username", "fixed", code=1)
+    assert "`skipping` sets offset" in project.build("--username", "skipping", code=1)
     project.model(
         "slow", 'SELECT id::UInt64 AS id, sleep(2.5)::UInt8 AS nap FROM __ref("parsed")', "order_by []"
     )
