@@ -2,6 +2,7 @@
 
 from itertools import count
 
+from streambuild.wording import format_flag_time
 from tests.harness.project import SUMMING, TOTALS
 from tests.harness.waiting import wait_until
 
@@ -19,7 +20,12 @@ def keep_history(project):
 
 
 def restate(project):
-    return ["--keep-history", "--start-time=-1s", "--end-time", "2100-01-01"]
+    now = "SELECT toUnixTimestamp(now())"
+    # An earlier start could lie before the last edit or the loss of the source, and be refused.
+    start = project.value(now) + 1
+    wait_until(lambda: project.value(now) >= start)
+    project.send(100)
+    return ["--keep-history", "--start-time", format_flag_time(start), "--end-time", "2100-01-01"]
 
 
 def re_sort(project):
@@ -40,6 +46,3 @@ def lose_the_source(project):
     """From here on, only the tables have the rows."""
     project.assert_exact()
     project.execute(f"TRUNCATE TABLE {'incoming' if project.adopted else 'raw__events'}")
-    # `restate` reaches back a second, and would be refused if that were before the loss.
-    lost_at = project.value("SELECT toUnixTimestamp(now())")
-    wait_until(lambda: project.value("SELECT toUnixTimestamp(now())") > lost_at + 1)

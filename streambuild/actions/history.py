@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from streambuild.actions.reach import Shard, find_reach
+from streambuild.actions.reach import Reach, Shard, find_reach
 from streambuild.catalog import Catalog, Column, Relation
 from streambuild.catalog.spans import Span
 from streambuild.compiler.graph import Graph, Model
@@ -117,7 +117,7 @@ class _Outliner:
             possible = (
                 find_reach(model, column, tables, Span(span.start), with_margin=True).start or span.start
             )
-            raise _out_of_reach(model, column, wanted.span, first_moment(column, possible or 0))
+            raise _out_of_reach(model, column, wanted.span, reach, first_moment(column, possible or 0))
         if wanted.is_firm:
             asked = _aligned(column, wanted.span)
             loss = (
@@ -184,9 +184,10 @@ def _count(shard: Shard, model: Model, table: Relation) -> tuple[int, int, int]:
     return max(rows, replaced), max(0, rows - replaced), expiring
 
 
-def _out_of_reach(model: Model, column: Column, asked: Span, possible: int) -> Refused:
+def _out_of_reach(model: Model, column: Column, asked: Span, reach: Reach, possible: int) -> Refused:
+    holds = "holds" if reach.surplus else "may hold"
     message = (
-        f"`{model.name}` cannot be recomputed {asked}: it holds rows there that its input no longer gives. "
+        f"`{model.name}` cannot be recomputed {asked}: it {holds} rows there that its input no longer gives. "
         f"The range that is possible is {column.name} {Span(possible)}."
     )
     start = format_flag_time(possible)

@@ -71,6 +71,7 @@ def test_a_range_is_restated_and_children_follow(project, virtual):
     ledger.start()
     project.edit(PARSED, "amount::UInt64", "(amount * 10)::UInt64")
     refusal = project.build("--keep-history", "--start-time", hour(100), "--end-time", hour(200), code=1)
+    assert "it holds rows there" in refusal
     assert "possible is _replay_timestamp from 2026-03-07 12:00:00 UTC on" in refusal
     assert "Add --keep-history" in project.build("--end-time", hour(200), code=1)
 
@@ -80,6 +81,17 @@ def test_a_range_is_restated_and_children_follow(project, virtual):
     ledger.assert_whole()
     assert project.value("SELECT sum(total) FROM tbl__totals") == 420
     assert {model["outcome"] for model in project.json("verify")["models"][:2]} == {"matches"}
+
+
+def test_a_loss_that_cannot_be_ruled_out_is_refused_as_a_doubt(ledger):
+    # The source lost a row earlier in this hour, and none after this time.
+    restating = ("--keep-history", "--start-time", "2026-03-07T11:30:00")
+    assert "from 2026-03-07 11:30:00 UTC on" in lines(ledger.project.json("plan", *restating))["parsed"]
+    ledger.scale(10)
+    ledger.apply("--forward-only")
+    refusal = ledger.project.build(*restating, code=1)
+    assert "it may hold rows there" in refusal
+    assert "--start-time 2026-03-07T12:00:00" in refusal
 
 
 def test_an_aggregate_keeps_the_bucket_that_its_source_holds_only_in_part(project):
