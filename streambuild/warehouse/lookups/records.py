@@ -3,6 +3,7 @@
 import json
 import re
 import unicodedata
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -96,7 +97,7 @@ def _refuse_other_formats(source: FileSource) -> None:
             raise file_error(source, f"The file is {what}, not {source.format.upper()} text.", hint=hint)
 
 
-class Records:
+class Records(ABC):
     """The line and the declared columns' cells of each row. It can be read more than once."""
 
     delimiter = ""
@@ -117,8 +118,8 @@ class Records:
         if not any(text.strip() for _, text in self._lines()):
             raise file_error(source, "The file is empty.", hint="Restore its content, or remove the source.")
 
-    def __iter__(self) -> Iterator[Record]:
-        raise NotImplementedError
+    @abstractmethod
+    def __iter__(self) -> Iterator[Record]: ...
 
     def _lines(self) -> Iterator[Line]:
         wrong, message = _UNDECODED, f"The file is not valid {self._encoding.upper()}."
