@@ -7,8 +7,8 @@ from streambuild.sql import landing, replay
 from streambuild.sql.engines import expiry_condition
 from streambuild.sql.query import Binding, subquery
 from streambuild.sql.references import parse_query
+from streambuild.waiting import wait_until
 from streambuild.warehouse.client import Client
-from streambuild.warehouse.waiting import wait_until
 
 # An insert shows in the input a moment before it shows in the tables below.
 _IN_FLIGHT_SECONDS = 1.0

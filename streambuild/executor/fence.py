@@ -12,10 +12,10 @@ from streambuild.catalog import WORK_PREFIX
 from streambuild.errors import StreamBuildError
 from streambuild.executor.lock import HEARTBEAT_SECONDS, Lock, LockLost
 from streambuild.sql import names
+from streambuild.waiting import wait_until
 from streambuild.warehouse.client import Client, Work
 from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.request_settings import Settings
-from streambuild.warehouse.waiting import wait_until
 
 _SESSION_SECONDS = 10
 _MOST_MISSES = 3

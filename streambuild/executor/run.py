@@ -9,12 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+from streambuild import waiting
 from streambuild.errors import Interrupted, StreamBuildError
 from streambuild.events import Event, Kind, Listener
 from streambuild.executor.fence import Fence
 from streambuild.executor.lock import Lock
 from streambuild.sql.quoting import literal
-from streambuild.warehouse import waiting
 from streambuild.warehouse.client import Client, Row, Work
 from streambuild.warehouse.failures import ServerError
 from streambuild.warehouse.inspect import read_identities

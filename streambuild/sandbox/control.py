@@ -8,8 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import field
 from pathlib import Path
@@ -19,12 +18,14 @@ from streambuild.errors import StreamBuildError
 from streambuild.frozen import frozen
 from streambuild.project.settings import Connection
 from streambuild.sandbox.engine import USERNAME
+from streambuild.waiting import wait_until
 
 STATE_FILE = "state.json"
 # Locked by the supervisor for as long as it lives, so a reused process id is never mistaken for it.
 _ALIVE_FILE = "alive"
 _LOG_FILE = "sandbox.log"
 _PATIENCE = 60
+_LONGEST_PAUSE = 0.02
 
 
 @frozen
@@ -86,7 +87,7 @@ def start(folder: Path, shards: int = 1, *, ends_with_caller: bool = False) -> S
                 pass_fds=[alive.fileno()],
                 start_new_session=True,
             )
-        _wait(lambda: not _is_alive(folder) or _answers(find(folder)))
+        wait_until(lambda: not _is_alive(folder) or _answers(find(folder)), _PATIENCE, _LONGEST_PAUSE)
         sandbox = find(folder)
         if sandbox and _answers(sandbox):
             return sandbox
@@ -101,7 +102,7 @@ def stop(folder: Path) -> bool:
     if sandbox:
         with suppress(ProcessLookupError):
             os.kill(sandbox.pid, signal.SIGTERM)
-        _wait(lambda: not _is_alive(folder))
+        wait_until(lambda: not _is_alive(folder), _PATIENCE, _LONGEST_PAUSE)
     shutil.rmtree(folder, ignore_errors=True)
     return sandbox is not None
 
@@ -137,9 +138,3 @@ def _answers(sandbox: Sandbox | None) -> bool:
     except OSError:
         return False
     return True
-
-
-def _wait(condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _PATIENCE
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.02)

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from streambuild.sql import names
 from streambuild.sql.quoting import literal
+from streambuild.waiting import wait_until
 from streambuild.warehouse.arrivals import is_at_rest
 from streambuild.warehouse.client import Client
 from streambuild.warehouse.failures import ServerError
-from streambuild.warehouse.waiting import wait_until
 
 # A running consumer rests for half a second between two cycles.
 _PATIENCE_SECONDS = 1.5

@@ -7,9 +7,9 @@ from typing import Any
 from streambuild.errors import StreamBuildError
 from streambuild.project.sources import KafkaSource
 from streambuild.project.sources.positions import Partition, Position
+from streambuild.waiting import wait_until
 from streambuild.warehouse.broker import Link, talking_to
 from streambuild.warehouse.kafka import PartitionOffsets, ask_partitions
-from streambuild.warehouse.waiting import wait_until
 
 SECONDS = 10
 # A consumer that has died stays in its group for 45 seconds by default.

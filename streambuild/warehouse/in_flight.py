@@ -6,9 +6,9 @@ from streambuild.planner.recomputation import CannotJudge
 from streambuild.project.sources import KafkaSource, StreamSource
 from streambuild.sql import names
 from streambuild.sql.quoting import literal
+from streambuild.waiting import wait_until
 from streambuild.warehouse.client import Client
 from streambuild.warehouse.inspect import IS_MARKED
-from streambuild.warehouse.waiting import wait_until
 
 IS_INSERT = "query_kind IN ('Insert', 'AsyncInsertFlush')"
 PATIENCE_SECONDS = 60

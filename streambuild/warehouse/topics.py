@@ -5,8 +5,8 @@ from typing import Any
 
 from streambuild.errors import StreamBuildError
 from streambuild.project.sources import KafkaSource
+from streambuild.waiting import wait_until
 from streambuild.warehouse.broker import talking_to
-from streambuild.warehouse.waiting import wait_until
 
 # A broker that creates a topic on first use has done so within this many seconds.
 _TOPIC_CREATION = 2

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from streambuild.sandbox.engine import end_with_input, load_chdb
 from streambuild.sql.quoting import identifier, literal
-from streambuild.warehouse.waiting import wait_until
+from streambuild.waiting import wait_until
 
 _NOT_SETTINGS = (
     "query", "query_id", "wait_end_of_query",

@@ -1,4 +1,4 @@
-"""Waits for a condition by polling, for things that the server does not announce."""
+"""Waits for a condition by polling, for things that nothing announces."""
 
 import time
 from collections.abc import Callable
